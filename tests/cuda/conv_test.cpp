@@ -89,6 +89,16 @@ class Convolution : public testing::TestWithParam<Type> {
           << candidate.name << ", " << problem.in_channels << " to " << problem.out_channels;
     }
   }
+
+  static void expect_right_filter_gradients(ConvProblem problem) {
+    problem.type = GetParam();
+    const Candidates candidates = tensor_core_filter_gradients(bare(problem), SIZE_MAX);
+    ASSERT_FALSE(candidates.empty());
+    for (const Candidate& candidate : candidates) {
+      EXPECT_EQ(count_filter_gradient_errors(problem, candidate), 0)
+          << candidate.name << ", " << problem.in_channels << " to " << problem.out_channels;
+    }
+  }
 };
 
 class HopperConvolution : public Convolution {
@@ -165,6 +175,16 @@ TEST_P(HopperConvolution, ComputesDataGradients) {
   expect_all_right(bare(padded(square_conv(2, 9, 6, 32, 24, 1), 1)), Pass::data_gradient);
 }
 
+TEST_P(HopperConvolution, ComputesThinFilterGradients) {
+  expect_right_filter_gradients(square_conv(3, 37, 70, 3, 16, 3));
+  expect_right_filter_gradients(square_conv(2, 45, 41, 3, 64, 7, 2));
+  expect_right_filter_gradients(padded(square_conv(5, 12, 12, 20, 50, 5), 0));
+  expect_right_filter_gradients(padded(square_conv(2, 17, 19, 16, 40, 3), 2, 2));
+  expect_right_filter_gradients(in_concatenations(square_conv(2, 9, 7, 24, 144, 1)));
+  expect_right_filter_gradients(in_concatenations(square_conv(1, 1, 1, 1, 1, 3)));
+  expect_right_filter_gradients(square_conv(700, 5, 6, 32, 24, 3));
+}
+
 TEST_P(HopperConvolution, ComputesRandomProblems) {
   for (unsigned seed = 0; seed < 100; ++seed) {
     SCOPED_TRACE(seed);
@@ -199,6 +219,19 @@ TEST_P(Convolution, ComputesDepthwise) {
   expect_all_right(depthwise(3, 15, 11, 40, 1));
   expect_all_right(in_concatenations(depthwise(2, 14, 19, 24, 2)));
   expect_all_right(bare(padded(depthwise(2, 9, 12, 16, 1), 0)), Pass::data_gradient);
+}
+
+TEST_P(Convolution, ComputesStridedDepthwiseDataGradients) {
+  for (int pad = 0; pad < 3; ++pad) {
+    expect_all_right(bare(padded(depthwise(2, 14, 19, 24, 2), pad)), Pass::data_gradient);
+  }
+  expect_all_right(bare(in_concatenations(depthwise(3, 7, 8, 8, 2))), Pass::data_gradient);
+}
+
+TEST_P(Convolution, ComputesDepthwiseFilterGradients) {
+  expect_right_filter_gradients(depthwise(3, 15, 11, 40, 1));
+  expect_right_filter_gradients(padded(depthwise(9, 31, 44, 136, 1), 0));
+  expect_right_filter_gradients(in_concatenations(depthwise(2, 14, 19, 24, 2)));
 }
 
 TEST_P(Convolution, DeclinesWhatItCannotDo) {

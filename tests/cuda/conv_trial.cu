@@ -48,6 +48,23 @@ __global__ void fill(void* data, Type storage, Type type, int64_t count, int cha
   }
 }
 
+/// `rows` of `channels` random values each.
+DeviceMemory random_rows(Type storage, Type type, int64_t rows, int channels, int pitch,
+                         float scale) {
+  static uint64_t seed = 0;
+  const int64_t count = rows * pitch;
+  const DeviceMemory memory = allocate(count * size_of(storage));
+  fill<<<ceil_div(count, kThreads), kThreads>>>(memory.get(), storage, type, count, channels, pitch,
+                                                scale, ++seed);
+  return memory;
+}
+
+int read_count(const DeviceMemory& counter) {
+  int count = 0;
+  check(cudaMemcpy(&count, counter.get(), sizeof count, cudaMemcpyDeviceToHost), "run a kernel");
+  return count;
+}
+
 struct Reference {
   ConvProblem problem;
   bool backward;
@@ -116,6 +133,30 @@ __global__ void compare(const uint16_t* result, const float* expected, Type type
   if (!right) atomicAdd(errors, 1);
 }
 
+__global__ void compare_filter_gradient(ConvProblem p, const uint16_t* x, const uint16_t* dy,
+                                        const float* result, int* errors) {
+  const int64_t i = thread_index();
+  if (i >= p.filter_count()) return;
+  const Sweep& rows = p.window.rows;
+  const Sweep& cols = p.window.cols;
+  const int tap = i % p.window.taps();
+  const int output = i / p.window.taps() / p.group_inputs();
+  const int input =
+      output / p.group_outputs() * p.group_inputs() + i / p.window.taps() % p.group_inputs();
+  const int pixels = p.batch * rows.out * cols.out;
+  double sum = 0;
+  for (int pixel = 0; pixel < pixels; ++pixel) {
+    const int row = rows.source(pixel / cols.out % rows.out, tap / cols.size);
+    const int col = cols.source(pixel % cols.out, tap % cols.size);
+    if (!rows.inside(row) || !cols.inside(col)) continue;
+    const int under = (pixel / cols.out / rows.out * rows.in + row) * cols.in + col;
+    sum += value_of(p.type, x[under * p.in_pitch + input]) *
+           value_of(p.type, dy[pixel * p.out_pitch + output]);
+  }
+  // The products are exact, and their sum is about a third of the square root of their number.
+  if (!(fabs(result[i] - sum) <= 1e-5 * sqrt(1.0 * pixels))) atomicAdd(errors, 1);
+}
+
 }  // namespace
 
 void set_padding(Sweep& sweep, int pad, int dilation) {
@@ -158,12 +199,7 @@ ConvTrial::ConvTrial(const ConvProblem& problem, Pass pass, DeviceMemory source)
                  problem.out_pitch};
   const auto pixels = [&](const Layout& of) { return int64_t{problem.batch} * of.rows * of.cols; };
   const auto random = [&](Type storage, int64_t rows, int channels, int pitch, float scale) {
-    static uint64_t seed = 0;
-    const int64_t count = rows * pitch;
-    const DeviceMemory memory = allocate(count * size_of(storage));
-    fill<<<ceil_div(count, kThreads), kThreads>>>(memory.get(), storage, type_, count, channels,
-                                                  pitch, scale, ++seed);
-    return memory;
+    return random_rows(storage, type_, rows, channels, pitch, scale);
   };
 
   const Layout& from = backward ? y : x;
@@ -213,9 +249,29 @@ int ConvTrial::count_errors(const BoundKernel& kernel) const {
   compare<<<ceil_div(layout_.count, kThreads), kThreads>>>(
       static_cast<const uint16_t*>(result_.get()), static_cast<const float*>(expected_.get()),
       type_, layout_, static_cast<int*>(errors_.get()));
-  int errors = 0;
-  check(cudaMemcpy(&errors, errors_.get(), sizeof errors, cudaMemcpyDeviceToHost), "run a kernel");
-  return errors;
+  return read_count(errors_);
+}
+
+int count_filter_gradient_errors(const ConvProblem& p, const Candidate& candidate) {
+  const Kernel kernel = candidate.build().value();
+  const size_t bytes = p.filter_count() * sizeof(float);
+  const BoundKernel bound{
+      kernel,
+      {random_rows(p.type, p.type, p.batch * p.window.in_pixels(), p.in_channels, p.in_pitch, 1),
+       random_rows(p.type, p.type, p.batch * p.window.out_pixels(), p.out_channels, p.out_pitch,
+                   1)},
+      allocate(bytes),
+      allocate(kernel.workspace)};
+  const DeviceMemory errors = allocate(sizeof(int));
+  check(cudaMemset(errors.get(), 0, sizeof(int)), "clear a counter");
+  check(cudaMemset(bound.output.get(), 0xff, bytes), "poison the result");
+  check(cudaMemset(bound.workspace.get(), 0xff, kernel.workspace), "poison the workspace");
+  bound(nullptr);
+  compare_filter_gradient<<<ceil_div(p.filter_count(), kThreads), kThreads>>>(
+      p, static_cast<const uint16_t*>(bound.inputs[0].get()),
+      static_cast<const uint16_t*>(bound.inputs[1].get()),
+      static_cast<const float*>(bound.output.get()), static_cast<int*>(errors.get()));
+  return read_count(errors);
 }
 
 }  // namespace doppio::cuda

@@ -60,4 +60,7 @@ class ConvTrial {
   DeviceMemory result_, expected_, errors_;
 };
 
+/// Runs the candidate on random data, and counts the weights whose gradient it got wrong.
+int count_filter_gradient_errors(const ConvProblem& problem, const Candidate& candidate);
+
 }  // namespace doppio::cuda

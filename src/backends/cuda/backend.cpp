@@ -5,6 +5,7 @@
 #include "backends/cuda/conv/candidates.hpp"
 #include "backends/cuda/cublas.hpp"
 #include "backends/cuda/cudnn_kernels.hpp"
+#include "backends/cuda/padded.hpp"
 #include "backends/cuda/portable.hpp"
 
 namespace doppio::cuda {
@@ -19,6 +20,15 @@ cudaDeviceProp properties_of(int gpu) {
 Candidates operator+(Candidates first, const Candidates& second) {
   first.append_range(second);
   return first;
+}
+
+/// Our kernels for a Convolution or a DataGradient, after a copy if its source is too ragged.
+Candidates own_kernels(Task task, Candidates (*list)(const ConvProblem&, size_t)) {
+  const Tensor source = *task.inputs[0];
+  Candidates direct = list(task.conv_problem(), kShortlist);
+  if (!direct.empty() || source.pitch() % 8 == 0) return direct;
+  task.inputs[0] = padded(source);
+  return padding_first(source, list(task.conv_problem(), kShortlist));
 }
 
 class CudaBackend final : public Backend {
@@ -121,15 +131,16 @@ class CudaBackend final : public Backend {
 
   Candidates fast_candidates(const Task& task) {
     if (std::holds_alternative<op::Convolution>(task.op)) {
-      return small_window_candidates(task) + tensor_core_convolutions(task.conv_problem()) +
+      return small_window_candidates(task) + own_kernels(task, tensor_core_convolutions) +
              cudnn_candidates(cudnn_, task, ConvPass::forward);
     }
     if (std::holds_alternative<op::DataGradient>(task.op)) {
-      return tensor_core_data_gradients(task.conv_problem()) +
+      return own_kernels(task, tensor_core_data_gradients) +
              cudnn_candidates(cudnn_, task, ConvPass::data_gradient);
     }
     if (std::holds_alternative<op::FilterGradient>(task.op)) {
-      return cudnn_candidates(cudnn_, task, ConvPass::filter_gradient);
+      return tensor_core_filter_gradients(task.conv_problem()) +
+             cudnn_candidates(cudnn_, task, ConvPass::filter_gradient);
     }
     if (std::holds_alternative<op::MatMul>(task.op))
       return cublas_.candidates(task.matrix_problem());

@@ -18,10 +18,6 @@ struct Filter {
 
   Kernel::Packing packing() const { return {1, packed.bytes(), copier(plain, packed)}; }
   Routine unpacking() const { return copier(packed, plain); }
-
-  static Routine copier(const Tensor& from, const Tensor& to) {
-    return portable_kernel({op::Map{Copy{}}, {from}, {to}}).run;
-  }
 };
 
 /// The workspace holds a tensor of ours, then cuDNN's own scratch.

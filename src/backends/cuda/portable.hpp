@@ -8,6 +8,11 @@ namespace doppio::cuda {
 Kernel portable_kernel(const Task& task);
 Candidates small_window_candidates(const Task& task);
 
+/// Converts a tensor's type and layout.
+inline Routine copier(const Tensor& from, const Tensor& to) {
+  return portable_kernel({op::Map{Copy{}}, {from}, {to}}).run;
+}
+
 /// The part of a Convolution after its sums, which it takes in place of x.
 Routine convolution_epilogue(const Task& task);
 

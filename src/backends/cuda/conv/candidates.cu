@@ -31,15 +31,28 @@ bool is_supported(const ConvProblem& problem) {
          (!problem.pooled || can_pool) && (!problem.has_residual || problem.out_channels % 8 == 0);
 }
 
-Candidates shortlist(const ConvProblem& problem, const conv::FilterView& filter, size_t limit) {
+using Family = void (*)(const conv::Convolution&, conv::Offers&);
+
+struct Families {
+  std::vector<Family> grouped;
+  std::vector<Family> dense;  ///< They need Hopper.
+};
+
+const Families kForward{{conv::offer_depthwise},
+                        {conv::offer_stem, conv::offer_halo, conv::offer_gemm}};
+
+conv::FilterView as_stored(const ConvProblem& problem) {
+  const int taps = problem.window.taps();
+  return {0, problem.group_inputs() * taps, taps, 1};
+}
+
+Candidates shortlist(const ConvProblem& problem, const conv::FilterView& filter,
+                     const Families& families, size_t limit) {
+  if (!is_supported(problem) || (problem.groups == 1 && !runs_hopper_code())) return {};
   const conv::Convolution convolution{problem, filter, attribute(cudaDevAttrMultiProcessorCount)};
   conv::Offers offers;
-  if (problem.groups > 1) {
-    conv::offer_depthwise(convolution, offers);
-  } else if (runs_hopper_code()) {
-    conv::offer_stem(convolution, offers);
-    conv::offer_halo(convolution, offers);
-    conv::offer_gemm(convolution, offers);
+  for (const Family offer : problem.groups > 1 ? families.grouped : families.dense) {
+    offer(convolution, offers);
   }
   std::ranges::stable_sort(offers, {}, &conv::Offer::cycles);
   offers.resize(std::min(limit, offers.size()));
@@ -58,21 +71,28 @@ Sweep reversed(Sweep sweep) {
 }  // namespace
 
 Candidates tensor_core_convolutions(const ConvProblem& problem, size_t limit) {
-  if (!is_supported(problem)) return {};
-  const int taps = problem.window.taps();
-  return shortlist(problem, {0, problem.group_inputs() * taps, taps, 1}, limit);
+  return shortlist(problem, as_stored(problem), kForward, limit);
 }
 
 Candidates tensor_core_data_gradients(const ConvProblem& problem, size_t limit) {
   const Window& window = problem.window;
-  if (!is_supported(problem) || window.rows.stride != 1 || window.cols.stride != 1) return {};
+  if (window.rows.stride != 1 || window.cols.stride != 1) {
+    return shortlist(problem, as_stored(problem), {{conv::offer_strided_depthwise_gradient}},
+                     limit);
+  }
   ConvProblem backward = problem;
   std::swap(backward.in_channels, backward.out_channels);
   std::swap(backward.in_pitch, backward.out_pitch);
   backward.window.rows = reversed(window.rows);
   backward.window.cols = reversed(window.cols);
   const int taps = window.taps();
-  return shortlist(backward, {taps - 1, taps, problem.group_inputs() * taps, -1}, limit);
+  return shortlist(backward, {taps - 1, taps, problem.group_inputs() * taps, -1}, kForward, limit);
+}
+
+Candidates tensor_core_filter_gradients(const ConvProblem& problem, size_t limit) {
+  return shortlist(problem, as_stored(problem),
+                   {{conv::offer_depthwise_filter_gradient}, {conv::offer_thin_filter_gradient}},
+                   limit);
 }
 
 }  // namespace doppio::cuda

@@ -12,7 +12,10 @@ inline constexpr size_t kShortlist = 12;
 /// likeliest to be fastest first, and none if none applies.
 Candidates tensor_core_convolutions(const ConvProblem& problem, size_t limit = kShortlist);
 
-/// The same for the data gradient of a convolution with stride 1.
+/// The same for the data gradient of a convolution with stride 1, or a depthwise one.
 Candidates tensor_core_data_gradients(const ConvProblem& problem, size_t limit = kShortlist);
+
+/// The same for the filter gradient of a convolution that is depthwise or has few input channels.
+Candidates tensor_core_filter_gradients(const ConvProblem& problem, size_t limit = kShortlist);
 
 }  // namespace doppio::cuda

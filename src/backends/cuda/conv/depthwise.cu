@@ -1,32 +1,56 @@
-// Depthwise convolution, which has no sum over channels and so nothing for tensor cores to do.
-//
-// A thread computes four channels of a small strip of y. It holds their weights and the whole patch
-// of x under the strip in registers, so neighbouring windows share loads and conversions.
+// Depthwise convolution, and its data gradient at stride 2. See strip.cuh.
 
-#include <climits>
-
-#include "backends/cuda/conv/divider.cuh"
 #include "backends/cuda/conv/epilogue.cuh"
 #include "backends/cuda/conv/offers.hpp"
+#include "backends/cuda/conv/strip.cuh"
 #include "backends/cuda/launch.cuh"
 
 namespace doppio::cuda::conv {
 namespace {
 
-constexpr int kSize = 3;
-constexpr int kTaps = kSize * kSize;
-constexpr int kLanes = 4;
+using namespace strip;
+
 constexpr int kThreads = 128;
 
+template <int kRows, int kCols>
 struct Strips {
-  const uint16_t* x;
+  Images source;
   const float* filter;  ///< [tap][channel]
   Output output;
   Sweep rows, cols;
-  int pitch;
-  int batch;
-  Divider by_vectors, by_cols, by_rows;
+  Grid<kRows, kCols> grid;
+  Divider by_vectors;
   bool constant_filter;
+};
+
+/// A thread's strip and weights. Once it is made, the thread may read and write.
+struct Share {
+  Origin origin;
+  int channel;
+  bool exists;
+  alignas(16) float weights[kTaps][kLanes];
+
+  template <int kRows, int kCols>
+  __device__ explicit Share(const Strips<kRows, kCols>& strips) {
+    release_next_kernel();
+    int index = blockIdx.x * kThreads + threadIdx.x;
+    channel = strips.by_vectors.peel(index) * kLanes;
+    origin = strips.grid[index];
+    exists = index < strips.grid.count();
+    if (!strips.constant_filter) wait_for_earlier_kernels();
+    DOPPIO_UNROLL
+    for (int tap = 0; tap < kTaps; ++tap) {
+      reinterpret_cast<float4&>(weights[tap]) =
+          *reinterpret_cast<const float4*>(strips.filter + tap * strips.output.channels + channel);
+    }
+    wait_for_earlier_kernels();
+  }
+
+  template <class Vector>
+  __device__ void add(float (&sums)[kLanes], const Vector& values, int tap) const {
+    DOPPIO_UNROLL
+    for (int c = 0; c < kLanes; ++c) sums[c] += values[c] * weights[tap][c];
+  }
 };
 
 __global__ void pack_taps(const float* weights, float* packed, FilterView filter, int channels) {
@@ -38,47 +62,21 @@ __global__ void pack_taps(const float* weights, float* packed, FilterView filter
 }
 
 template <class T, int kStride, int kRows, int kCols>
-__global__ void __launch_bounds__(kThreads) depthwise_convolution(const Strips strips) {
-  constexpr int kLines = (kRows - 1) * kStride + kSize;
-  constexpr int kSpan = (kCols - 1) * kStride + kSize;
-  using Vector = Elements<T, kLanes>;
+__global__ void __launch_bounds__(kThreads)
+    depthwise_convolution(const Strips<kRows, kCols> strips) {
+  const Share share(strips);
+  if (!share.exists) return;
+  const auto [image, row, col] = share.origin;
   const Output& output = strips.output;
   const Sweep& rows = strips.rows;
   const Sweep& cols = strips.cols;
 
-  release_next_kernel();
-  int image = blockIdx.x * kThreads + threadIdx.x;
-  const int channel = strips.by_vectors.peel(image) * kLanes;
-  const int col = strips.by_cols.peel(image) * kCols;
-  const int row = strips.by_rows.peel(image) * kRows;
-  if (!strips.constant_filter) wait_for_earlier_kernels();
-  alignas(16) float weights[kTaps][kLanes];
-  DOPPIO_UNROLL
-  for (int tap = 0; tap < kTaps; ++tap) {
-    reinterpret_cast<float4&>(weights[tap]) =
-        *reinterpret_cast<const float4*>(strips.filter + tap * output.channels + channel);
-  }
-  wait_for_earlier_kernels();
-  if (image >= strips.batch) return;
-
   // All loads come first: a thread has little else to hide their latency behind.
-  const int top = rows.source(row, 0);
-  const int left = cols.source(col, 0);
-  const uint16_t* corner =
-      strips.x + int64_t{(image * rows.in + top) * cols.in + left} * strips.pitch + channel;
-  Vector x[kLines][kSpan] = {};
-  DOPPIO_UNROLL
-  for (int line = 0; line < kLines; ++line) {
-    DOPPIO_UNROLL
-    for (int i = 0; i < kSpan; ++i) {
-      if (rows.inside(top + line) && cols.inside(left + i)) {
-        x[line][i] = *reinterpret_cast<const Vector*>(corner + (line * cols.in + i) * strips.pitch);
-      }
-    }
-  }
+  const Patch<T, reach(kRows, kStride), reach(kCols, kStride)> x(
+      strips.source, {image, rows.source(row, 0), cols.source(col, 0)}, share.channel);
   alignas(16) float biases[kLanes];
   DOPPIO_UNROLL
-  for (int c = 0; c < kLanes; ++c) biases[c] = output.bias_of(channel + c);
+  for (int c = 0; c < kLanes; ++c) biases[c] = output.bias_of(share.channel + c);
 
   DOPPIO_UNROLL
   for (int i = 0; i < kRows * kCols; ++i) {
@@ -87,43 +85,69 @@ __global__ void __launch_bounds__(kThreads) depthwise_convolution(const Strips s
     float sums[kLanes] = {};
     DOPPIO_UNROLL
     for (int tap = 0; tap < kTaps; ++tap) {
-      const Vector& under = x[down * kStride + tap / kSize][right * kStride + tap % kSize];
-      DOPPIO_UNROLL
-      for (int c = 0; c < kLanes; ++c) sums[c] += under[c] * weights[tap][c];
+      share.add(sums, x.at[down * kStride + tap / kSize][right * kStride + tap % kSize], tap);
     }
     const bool inside = row + down < rows.out && col + right < cols.out;
     const int pixel = (image * rows.out + row + down) * cols.out + col + right;
-    output.write_vector(output.activate<T>(sums, biases), inside ? pixel : kNoPixel, channel);
+    output.write_vector(output.activate<T>(sums, biases), inside ? pixel : kNoPixel, share.channel);
   }
 }
 
-template <int kStride, int kRows, int kCols>
-void offer_strips(const Convolution& conv, Offers& offers) {
-  const Sweep rows = conv.window.rows;
-  const Sweep cols = conv.window.cols;
-  if (rows.stride != kStride || cols.stride != kStride) return;
+/// The strips are of the padded dx. They start on even indices, so that it is known at compile time
+/// which taps reach each pixel.
+template <class T, int kRows, int kCols>
+__global__ void __launch_bounds__(kThreads)
+    strided_depthwise_gradient(const Strips<kRows, kCols> strips) {
+  const Share share(strips);
+  if (!share.exists) return;
+  const auto [image, top, left] = share.origin;
+  const Patch<T, kRows / 2 + 1, kCols / 2 + 1> dy(strips.source, {image, top / 2 - 1, left / 2 - 1},
+                                                  share.channel);
+  DOPPIO_UNROLL
+  for (int i = 0; i < kRows * kCols; ++i) {
+    float sums[kLanes] = {};
+    DOPPIO_UNROLL
+    for (int tap = 0; tap < kTaps; ++tap) {
+      const int down = i / kCols + 2 - tap / kSize;
+      const int right = i % kCols + 2 - tap % kSize;
+      if (down % 2 == 0 && right % 2 == 0) share.add(sums, dy.at[down / 2][right / 2], tap);
+    }
+    const int row = top + i / kCols - strips.rows.pad;
+    const int col = left + i % kCols - strips.cols.pad;
+    const bool inside = strips.rows.inside(row) && strips.cols.inside(col);
+    const int pixel = (image * strips.rows.in + row) * strips.cols.in + col;
+    strips.output.write_vector(Elements<T, kLanes>::rounded(sums), inside ? pixel : kNoPixel,
+                               share.channel);
+  }
+}
+
+/// `kernel_for` gives the kernel for an element type. It reads images like `source`, and writes
+/// those that `conv` calls y.
+template <int kRows, int kCols, class KernelFor>
+void offer(const Convolution& conv, Images source, Grid<kRows, kCols> grid, int instructions,
+           KernelFor kernel_for, Offers& offers) {
   const int channels = conv.out_channels;
-  const int down = ceil_div(rows.out, kRows);
-  const int across = ceil_div(cols.out, kCols);
-  const int64_t threads = int64_t{conv.batch} * down * across * (channels / kLanes);
+  const int64_t threads = int64_t{grid.count()} * (channels / kLanes);
   if (threads > INT_MAX - kThreads) return;
 
-  const auto build = [=]<class T>(T) {
-    const Launcher launcher(depthwise_convolution<T, kStride, kRows, kCols>,
-                            ceil_div(threads, kThreads), kThreads);
+  const auto build = [=](auto element) {
+    const Launcher launcher(kernel_for(element), ceil_div(threads, kThreads), kThreads);
     const Launcher packer(pack_taps, dim3(ceil_div(channels, kThreads), kTaps), kThreads);
     const auto run = [=](const Launch& launch) {
-      launcher(launch, {launch.in<uint16_t>(0), launch.in<float>(1), Output::of(conv, launch), rows,
-                        cols, conv.in_pitch, conv.batch, Divider(channels / kLanes),
-                        Divider(across), Divider(down), conv.constant_filter});
+      launcher(launch, {{launch.in<uint16_t>(0), source.rows, source.cols, source.pitch},
+                        launch.in<float>(1),
+                        Output::of(conv, launch),
+                        conv.window.rows,
+                        conv.window.cols,
+                        grid,
+                        Divider(channels / kLanes),
+                        conv.constant_filter});
     };
     const auto pack = [=](const Launch& launch) {
       packer(launch, launch.in<float>(0), launch.out<float>(), conv.filter, channels);
     };
     return Kernel{.run = run, .packing = {{1, sizeof(float) * kTaps * channels, pack}}};
   };
-  const int loads = ((kRows - 1) * kStride + kSize) * ((kCols - 1) * kStride + kSize);
-  const int instructions = 150 + 8 * loads + 64 * kRows * kCols;
   // Per scheduler. Even a lone warp takes a few cycles for each instruction.
   const double warps = threads / 32.0 / (4 * conv.processors);
   offers.push_back(
@@ -131,21 +155,45 @@ void offer_strips(const Convolution& conv, Offers& offers) {
        instructions * (warps + 2)});
 }
 
+template <int kStride, int kRows, int kCols>
+void offer_forward(const Convolution& conv, Offers& offers) {
+  if (!applies(conv, kStride)) return;
+  const Sweep rows = conv.window.rows;
+  const Sweep cols = conv.window.cols;
+  const int loads = reach(kRows, kStride) * reach(kCols, kStride);
+  offer(
+      conv, {nullptr, rows.in, cols.in, conv.in_pitch},
+      Grid<kRows, kCols>(conv.batch, rows.out, cols.out), 150 + 8 * loads + 64 * kRows * kCols,
+      []<class T>(T) { return depthwise_convolution<T, kStride, kRows, kCols>; }, offers);
+}
+
+template <int kRows, int kCols>
+void offer_backward(Convolution conv, Offers& offers) {
+  if (!applies(conv, 2)) return;
+  const Sweep rows = conv.window.rows;
+  const Sweep cols = conv.window.cols;
+  const Images dy{nullptr, rows.out, cols.out, std::exchange(conv.out_pitch, conv.in_pitch)};
+  offer(
+      conv, dy, Grid<kRows, kCols>(conv.batch, rows.in + rows.pad, cols.in + cols.pad),
+      150 + 28 * kRows * kCols,
+      []<class T>(T) { return strided_depthwise_gradient<T, kRows, kCols>; }, offers);
+}
+
 }  // namespace
 
 void offer_depthwise(const Convolution& conv, Offers& offers) {
-  const auto plain = [](const Sweep& sweep) { return sweep.size == kSize && sweep.dilation == 1; };
-  if (conv.in_channels != conv.groups || conv.out_channels != conv.groups || conv.groups % 8 != 0 ||
-      !plain(conv.window.rows) || !plain(conv.window.cols) || conv.pooled || conv.has_residual) {
-    return;
-  }
-  offer_strips<1, 1, 1>(conv, offers);
-  offer_strips<1, 2, 2>(conv, offers);
-  offer_strips<1, 4, 2>(conv, offers);
-  offer_strips<1, 7, 1>(conv, offers);
-  offer_strips<2, 1, 1>(conv, offers);
-  offer_strips<2, 2, 2>(conv, offers);
-  offer_strips<2, 4, 1>(conv, offers);
+  offer_forward<1, 1, 1>(conv, offers);
+  offer_forward<1, 2, 2>(conv, offers);
+  offer_forward<1, 4, 2>(conv, offers);
+  offer_forward<1, 7, 1>(conv, offers);
+  offer_forward<2, 1, 1>(conv, offers);
+  offer_forward<2, 2, 2>(conv, offers);
+  offer_forward<2, 4, 1>(conv, offers);
+}
+
+void offer_strided_depthwise_gradient(const Convolution& conv, Offers& offers) {
+  offer_backward<4, 4>(conv, offers);
+  offer_backward<8, 2>(conv, offers);
 }
 
 }  // namespace doppio::cuda::conv

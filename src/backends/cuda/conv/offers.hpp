@@ -36,10 +36,14 @@ struct Offer {
 };
 using Offers = std::vector<Offer>;
 
-// Each family of kernels adds its variants that apply. All but the last need Hopper.
+// Each family of kernels adds its variants that apply. These need Hopper:
 void offer_gemm(const Convolution& conv, Offers& offers);
 void offer_halo(const Convolution& conv, Offers& offers);
 void offer_stem(const Convolution& conv, Offers& offers);
+void offer_thin_filter_gradient(const Convolution& conv, Offers& offers);
+// These run on any GPU:
 void offer_depthwise(const Convolution& conv, Offers& offers);
+void offer_strided_depthwise_gradient(const Convolution& conv, Offers& offers);
+void offer_depthwise_filter_gradient(const Convolution& conv, Offers& offers);
 
 }  // namespace doppio::cuda::conv

@@ -1,0 +1,85 @@
+// What the depthwise kernels share. They have no sum over channels, and so nothing for tensor cores
+// to do: a thread takes four channels of a small strip of pixels, and holds the whole patch that
+// the strip needs in registers, so that neighbouring windows share loads and conversions.
+#pragma once
+
+#include <climits>
+
+#include "backends/cuda/conv/divider.cuh"
+#include "backends/cuda/conv/elements.cuh"
+#include "graph/conv_problem.hpp"
+
+namespace doppio::cuda::conv::strip {
+
+inline constexpr int kSize = 3;
+inline constexpr int kTaps = kSize * kSize;
+inline constexpr int kLanes = 4;
+
+inline bool applies(const ConvProblem& conv, int stride) {
+  const auto suits = [&](const Sweep& sweep) {
+    return sweep.size == kSize && sweep.dilation == 1 && sweep.stride == stride;
+  };
+  return conv.in_channels == conv.groups && conv.out_channels == conv.groups &&
+         conv.groups % 8 == 0 && suits(conv.window.rows) && suits(conv.window.cols) &&
+         !conv.pooled && !conv.has_residual;
+}
+
+/// The extent of the patch under `positions` windows.
+__host__ __device__ constexpr int reach(int positions, int stride) {
+  return (positions - 1) * stride + kSize;
+}
+
+struct Origin {
+  int image, row, col;
+};
+
+/// A batch of planes, cut into strips of kRows x kCols.
+template <int kRows, int kCols>
+class Grid {
+ public:
+  Grid(int batch, int rows, int cols)
+      : count_(batch * ceil_div(rows, kRows) * ceil_div(cols, kCols)),
+        by_rows_(ceil_div(rows, kRows)),
+        by_cols_(ceil_div(cols, kCols)) {}
+
+  __host__ __device__ int count() const { return count_; }
+  __device__ Origin operator[](int index) const {
+    const int col = by_cols_.peel(index) * kCols;
+    const int row = by_rows_.peel(index) * kRows;
+    return {index, row, col};
+  }
+
+ private:
+  int count_;
+  Divider by_rows_, by_cols_;
+};
+
+/// A batch of channels-last images.
+struct Images {
+  const uint16_t* data;
+  int rows, cols, pitch;
+};
+
+/// Four channels of a rectangle of pixels, with zeros outside the image.
+template <class T, int kRows, int kCols>
+struct Patch {
+  Elements<T, kLanes> at[kRows][kCols] = {};
+
+  __device__ Patch(const Images& from, Origin origin, int channel) {
+    const auto [image, top, left] = origin;
+    const uint16_t* first =
+        from.data + int64_t{(image * from.rows + top) * from.cols + left} * from.pitch + channel;
+    DOPPIO_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      DOPPIO_UNROLL
+      for (int col = 0; col < kCols; ++col) {
+        if (top + row < 0 || top + row >= from.rows) continue;
+        if (left + col < 0 || left + col >= from.cols) continue;
+        at[row][col] = *reinterpret_cast<const Elements<T, kLanes>*>(
+            first + (row * from.cols + col) * from.pitch);
+      }
+    }
+  }
+};
+
+}  // namespace doppio::cuda::conv::strip
