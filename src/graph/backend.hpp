@@ -25,6 +25,9 @@ class Backend : public Queue {
  public:
   /// Names the hardware and the libraries: timings hold for as long as it stays the same.
   virtual std::string identity() const = 0;
+  /// Whether, in 16 bits, it has fast kernels for what plan/fuse_gradients and plan/fold_norms
+  /// make.
+  virtual bool fuses_gradients() const { return false; }
   /// Never empty, and the last candidate is the portable one, which never declines.
   virtual Candidates candidates(const Task& task) = 0;
 

@@ -10,13 +10,13 @@ namespace doppio {
 /// x, residual and y are channels-last and of `type`. The filter is fp32 in Caffe's order,
 /// [out_channels][in_channels / groups][taps], and the bias is fp32.
 ///
-///   Kernel            Inputs                      Output
-///   forward           x, filter, bias, residual   y
-///   data gradient     dy, filter                  dx
-///   filter gradient   x, dy                       the gradient, stored as the filter is
+///   Kernel            Inputs                            Outputs
+///   forward           x, filter, bias, residual, gate   y
+///   data gradient     dy, filter, -, residual, gate     dx
+///   filter gradient   x, dy                             the filter's gradient, the bias's
 ///
-/// The gradients describe the forward convolution too, but have no bias, residual, activation or
-/// pooling. Outputs are overwritten.
+/// The gradients describe the forward convolution too, but without pooling. Outputs are
+/// overwritten.
 struct ConvProblem {
   Type type = Type::f32;
   int batch = 1;
@@ -26,13 +26,16 @@ struct ConvProblem {
   Window window;
 
   /// Elements from one pixel to the next. They exceed the channel count, and are then multiples
-  /// of 8, where a tensor is part of a concatenation. The residual is always dense.
+  /// of 8, where a tensor is part of a concatenation. The residual and the gate are dense.
   int in_pitch = 1;
   int out_pitch = 1;
 
-  bool has_bias = false;
+  bool has_bias = false;  ///< For a filter gradient: the bias's gradient is wanted.
   bool has_residual = false;
   Rectifier activation;
+  /// The result is a gradient. In place of the activation, it is multiplied by the activation's
+  /// slope at the gate, a tensor of its own shape. That activation is not both leaky and capped.
+  bool has_gate = false;
   /// 2x2 max pooling with stride 2. Set only for a planar window with even rows.out and cols.out.
   bool pooled = false;
 

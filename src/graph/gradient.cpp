@@ -188,6 +188,24 @@ Values rule(const op::BatchNorm& op, const Backward& pass) {
   return gradients;
 }
 
+Values rule(const op::FoldNorm& op, const Backward& pass) {
+  const Value x = pass.x(0), filter = pass.x(1), dbias = pass.upstream[1];
+  const Tensor matrix{filter.shape()}, vector{dbias.shape()};
+  const Values parts = x.graph().add(
+      op::FoldNormGradient{op.eps},
+      {x, filter, pass.dy(), dbias, pass.x(4), pass.x(5), pass.y(2), pass.y(3), pass.y(4)},
+      {matrix, vector, matrix, vector});
+  const auto times_filter = [&](Value part, const Shape& shape) {
+    const Value columns = reshape(part, {filter.dim(0), part.count() / filter.dim(0)});
+    return reshape(matmul(columns, filter, {.transpose_a = true, .stays_wide = true}), shape);
+  };
+  const int64_t inputs = x.dim(1);
+  const Value mixing = times_filter(parts[2], Shape{inputs, inputs} + Shape::ones(x.rank() - 2));
+  const Value dx = emit(op::Convolution{pointwise_window(x)},
+                        {x, mixing, times_filter(parts[3], {inputs}), {}}, x.shape());
+  return {dx, parts[0], parts[1], dbias};
+}
+
 Values rule(const op::Lrn& op, const Backward& pass) {
   return {emit(op::LrnGradient{op}, {pass.dy(), pass.x()}, pass.x().shape())};
 }

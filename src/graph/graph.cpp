@@ -34,6 +34,11 @@ void Graph::redirect(Value from, Value to) {
   producers_[to.id()] = producers_[from.id()];
 }
 
+void Graph::add_output(Value sibling, Value value) {
+  sibling.producer().outputs.push_back(value);
+  producers_[value.id()] = producers_[sibling.id()];
+}
+
 void Graph::prune(const Values& kept) {
   std::deque<Node> nodes = take_nodes();
   const std::vector<size_t> producers = producers_;
@@ -73,8 +78,9 @@ void Graph::prune(const Values& kept) {
   }
 }
 
-std::vector<int> Graph::count_uses() const {
+std::vector<int> Graph::count_uses(const Values& kept) const {
   std::vector<int> uses(value_count());
+  for (const Value value : kept) ++uses[value.id()];
   for (const Node& node : nodes_) {
     for (const Value input : node.inputs) {
       if (input) ++uses[input.id()];

@@ -64,14 +64,16 @@ class Graph {
   std::deque<Node> take_nodes() { return std::exchange(nodes_, {}); }
   /// Lets the producer of `from` give `to` in its place. The order may be wrong until `prune`.
   void redirect(Value from, Value to);
+  /// Lets the producer of `sibling` give `value` as well, likewise.
+  void add_output(Value sibling, Value value);
   /// Removes the nodes on which neither a Write nor one of `kept` depends, and moves any node that
   /// stands before one of its operands to after it.
   void prune(const Values& kept = {});
 
   std::deque<Node>& nodes() { return nodes_; }
   size_t value_count() const { return tensors_.size(); }
-  /// How many operands each value is, by id.
-  std::vector<int> count_uses() const;
+  /// How many operands each value is, by id. Being one of `kept` counts too.
+  std::vector<int> count_uses(const Values& kept = {}) const;
 
  private:
   friend class Value;

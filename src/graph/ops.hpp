@@ -128,25 +128,27 @@ struct MatMul {
   static constexpr Traits kTraits{"matmul", Takes::plain, Gives::wide, 2};
   bool transpose_a = false;
   bool transpose_b = false;
+  bool stays_wide = false;  ///< The operands are not converted to 16 bits.
 };
 
-/// x, filter, bias?, residual? -> y. See ConvProblem.
+/// x, filter, bias?, residual?, gate? -> y. See ConvProblem.
 struct Convolution {
-  static constexpr Traits kTraits{"convolution", Takes::channels_last, Gives::narrow, 4, 1};
+  static constexpr Traits kTraits{"convolution", Takes::channels_last, Gives::narrow, 5, 1};
   Window window;
   int groups = 1;
   Rectifier activation;
   bool pooled = false;
 };
 
-/// dy, filter -> dx. This is also Caffe's deconvolution.
+/// dy, filter, no bias, residual?, gate? -> dx. This is also Caffe's deconvolution.
 struct DataGradient {
-  static constexpr Traits kTraits{"data gradient", Takes::channels_last, Gives::narrow, 1, 1};
+  static constexpr Traits kTraits{"data gradient", Takes::channels_last, Gives::narrow, 5, 1};
   Window window;
   int groups = 1;
+  Rectifier activation;  ///< The gate's.
 };
 
-/// x, dy -> the filter's gradient.
+/// x, dy -> the filter's gradient, and for a pointwise window perhaps the bias's too.
 struct FilterGradient {
   static constexpr Traits kTraits{.name = "filter gradient",
                                   .takes = Takes::channels_last,
@@ -223,6 +225,26 @@ struct BatchNormGradient {
                                   .reduces = true,
                                   .optional_from = 3};
   BatchNorm forward;
+};
+
+/// x, filter [O, K], gamma?, beta?, the sum of x over its pixels, filter times the sum of x x'
+/// -> filter, bias, mean, variance, factor: a pointwise convolution of x with the batch norm that
+/// follows it folded in, and that batch norm's statistics. Of x itself only the shape is used.
+struct FoldNorm {
+  static constexpr Traits kTraits{
+      .name = "fold norm", .takes = Takes::any_layout, .gives = Gives::wide, .reduces = true};
+  float eps;
+};
+
+/// A FoldNorm's operands but for gamma and beta, in whose places are the gradients of its filter
+/// and bias, then mean, variance, factor -> dfilter, dgamma, A [O, K], b [O].
+/// The gradient of x is a pointwise convolution of x by A' filter, with the bias b' filter.
+struct FoldNormGradient {
+  static constexpr Traits kTraits{.name = "fold norm gradient",
+                                  .takes = Takes::any_layout,
+                                  .gives = Gives::wide,
+                                  .reduces = true};
+  float eps;
 };
 
 /// x -> x * (k + alpha * the sum of squares over `size` neighbouring channels)^-beta.
@@ -322,13 +344,17 @@ using Op =
     std::variant<op::Read, op::Write, op::Reshape, op::Map, op::Reduce, op::Permute, op::Concat,
                  op::Split, op::Gather, op::Scatter, op::TopK, op::MatMul, op::Convolution,
                  op::DataGradient, op::FilterGradient, op::Pool, op::PoolGradient, op::BatchNorm,
-                 op::BatchNormGradient, op::Lrn, op::LrnGradient, op::Random, op::Crops, op::Update,
-                 op::Resample, op::DecodeYolo, op::Suppress, op::BestBoxes, op::Resize,
-                 op::RegionPool, op::RegionPoolGradient, op::LogGaussians, op::Augment,
-                 op::YoloLoss, op::Call>;
+                 op::BatchNormGradient, op::FoldNorm, op::FoldNormGradient, op::Lrn,
+                 op::LrnGradient, op::Random, op::Crops, op::Update, op::Resample, op::DecodeYolo,
+                 op::Suppress, op::BestBoxes, op::Resize, op::RegionPool, op::RegionPoolGradient,
+                 op::LogGaussians, op::Augment, op::YoloLoss, op::Call>;
 
 inline op::Traits traits(const Op& op) {
-  return std::visit([](const auto& alternative) { return alternative.kTraits; }, op);
+  op::Traits found = std::visit([](const auto& alternative) { return alternative.kTraits; }, op);
+  if (const auto* product = std::get_if<op::MatMul>(&op); product && product->stays_wide) {
+    found.multiplies = 0;
+  }
+  return found;
 }
 
 /// Whether the op only says where a tensor lies, and so has no kernel.

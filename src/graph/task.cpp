@@ -21,22 +21,26 @@ ConvProblem problem_between(const Conv& op, const Tensor& x, const Tensor& y) {
 
 }  // namespace
 
+bool Task::has_input(size_t index) const { return index < inputs.size() && inputs[index]; }
+
 ConvProblem Task::conv_problem() const {
   ConvProblem problem;
   if (const auto* forward = std::get_if<op::Convolution>(&op)) {
     problem = problem_between(*forward, *inputs[0], *outputs[0]);
-    problem.has_bias = inputs[2].has_value();
-    problem.has_residual = inputs[3].has_value();
     problem.activation = forward->activation;
     problem.pooled = forward->pooled;
     problem.allow_bf16 = allow_bf16;
     problem.constant_filter = inputs[1]->steady && !inputs[0]->steady;
   } else if (const auto* backward = std::get_if<op::DataGradient>(&op)) {
     problem = problem_between(*backward, *outputs[0], *inputs[0]);
+    problem.activation = backward->activation;
     problem.constant_filter = inputs[1]->steady && !inputs[0]->steady;
   } else {
     problem = problem_between(std::get<op::FilterGradient>(op), *inputs[0], *inputs[1]);
   }
+  problem.has_bias = has_input(2) || outputs.size() > 1;
+  problem.has_residual = has_input(3);
+  problem.has_gate = has_input(4);
   problem.allow_tf32 = allow_tf32;
   return problem;
 }
@@ -59,10 +63,11 @@ std::string Task::name() const {
                 map->gradient_of < 0 ? "" : " gradient");
   }
   const auto part = [](bool present, const char* name) { return present ? name : ""; };
-  if (const auto* conv = std::get_if<op::Convolution>(&op)) {
-    return text("convolution", part(inputs[2].has_value(), "+bias"),
-                part(inputs[3].has_value(), "+add"), part(!conv->activation.is_identity(), "+relu"),
-                part(conv->pooled, "+pool"));
+  if (is_convolution(op)) {
+    const ConvProblem conv = conv_problem();
+    return text(traits(op).name, part(conv.has_bias, "+bias"), part(conv.has_residual, "+add"),
+                part(!conv.activation.is_identity(), conv.has_gate ? "+gate" : "+relu"),
+                part(conv.pooled, "+pool"));
   }
   if (const auto* norm = std::get_if<op::BatchNorm>(&op)) {
     return text("batch norm", part(inputs[1].has_value(), "+scale"),

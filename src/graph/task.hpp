@@ -19,6 +19,8 @@ struct Task {
   bool allow_bf16 = false;   ///< See ConvProblem.
   bool fixed_order = false;  ///< Rules out kernels whose sums may differ from run to run.
 
+  bool has_input(size_t index) const;
+
   /// For a Convolution, a DataGradient or a FilterGradient.
   ConvProblem conv_problem() const;
   /// For a MatMul.

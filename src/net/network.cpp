@@ -9,7 +9,10 @@
 #include "net/context.hpp"
 #include "net/custom_layer.hpp"
 #include "plan/backends.hpp"
+#include "plan/fold_norms.hpp"
 #include "plan/fuse.hpp"
+#include "plan/fuse_gradients.hpp"
+#include "plan/sampling.hpp"
 
 namespace doppio {
 namespace {
@@ -178,6 +181,10 @@ void Network::fuse(Assembly& assembly, const Values& kept, bool for_training) co
   Values all = kept;
   for (const Assembly::Loss& loss : assembly.losses) all.push_back(loss.value);
   doppio::fuse(assembly.graph, all, for_training ? Purpose::training : Purpose::inference);
+  const bool folds = for_training && fuses_gradients(*backend_, options_.precision);
+  separate_sampling(assembly.graph, all, folds);
+  if (folds) fold_norms(assembly.graph, all);
+  sample_early(assembly.graph, all);
 }
 
 std::unique_ptr<Plan> Network::compile(Assembly& assembly) {

@@ -6,6 +6,7 @@
 
 #include "core/parallel.hpp"
 #include "doppio/error.hpp"
+#include "plan/fuse_gradients.hpp"
 #include "plan/lower.hpp"
 #include "plan/schedule.hpp"
 #include "plan/slices.hpp"
@@ -117,6 +118,7 @@ Plan::Plan(Graph& graph, std::shared_ptr<Backend> backend, const PlanOptions& op
   const Precision precision = backend_->is_host() ? Precision::fp32 : options.precision;
   mark_written_buffers(graph);
   graph.prune();
+  if (options.optimize && fuses_gradients(*backend_, precision)) fuse_gradients(graph);
   lower(graph, narrow_type(precision));
   Storage storage = place_values(graph, options.optimize);
   Tuner tuner(*backend_, options);

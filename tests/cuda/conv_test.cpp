@@ -36,6 +36,13 @@ ConvProblem bare(ConvProblem problem) {
   return problem;
 }
 
+ConvProblem gated(ConvProblem problem, Rectifier gate, bool adds = false) {
+  problem.has_gate = true;
+  problem.has_residual = adds;
+  problem.activation = gate;
+  return problem;
+}
+
 ConvProblem padded(ConvProblem problem, int pad, int dilation = 1) {
   set_padding(problem.window.rows, pad, dilation);
   set_padding(problem.window.cols, pad, dilation);
@@ -90,9 +97,11 @@ class Convolution : public testing::TestWithParam<Type> {
     }
   }
 
-  static void expect_right_filter_gradients(ConvProblem problem) {
+  static void expect_right_filter_gradients(ConvProblem problem, bool of_bias = false) {
+    problem = bare(problem);
     problem.type = GetParam();
-    const Candidates candidates = tensor_core_filter_gradients(bare(problem), SIZE_MAX);
+    problem.has_bias = of_bias;
+    const Candidates candidates = tensor_core_filter_gradients(problem, SIZE_MAX);
     ASSERT_FALSE(candidates.empty());
     for (const Candidate& candidate : candidates) {
       EXPECT_EQ(count_filter_gradient_errors(problem, candidate), 0)
@@ -185,6 +194,25 @@ TEST_P(HopperConvolution, ComputesThinFilterGradients) {
   expect_right_filter_gradients(square_conv(700, 5, 6, 32, 24, 3));
 }
 
+TEST_P(HopperConvolution, ComputesWideFilterGradients) {
+  expect_right_filter_gradients(square_conv(3, 13, 11, 136, 264, 3));
+  expect_right_filter_gradients(square_conv(5, 15, 20, 72, 64, 3, 2));
+  expect_right_filter_gradients(padded(square_conv(2, 17, 12, 64, 40, 3), 3, 2));
+  expect_right_filter_gradients(in_concatenations(square_conv(1, 1, 1, 70, 125, 1)));
+}
+
+TEST_P(HopperConvolution, ComputesTheBiasGradientWithTheFilters) {
+  expect_right_filter_gradients(square_conv(9, 31, 29, 16, 96, 1), true);
+  expect_right_filter_gradients(square_conv(40, 23, 25, 264, 200, 1), true);
+}
+
+TEST_P(HopperConvolution, PassesGradientsThroughAGate) {
+  const ConvProblem problem = bare(square_conv(2, 13, 10, 136, 64, 3));
+  expect_all_right(gated(problem, {0.1F}), Pass::data_gradient);
+  expect_all_right(gated(problem, {0, 0.5F}, true), Pass::data_gradient);
+  expect_all_right(gated(square_conv(3, 9, 8, 264, 264, 1), {0}, true));
+}
+
 TEST_P(HopperConvolution, ComputesRandomProblems) {
   for (unsigned seed = 0; seed < 100; ++seed) {
     SCOPED_TRACE(seed);
@@ -226,6 +254,11 @@ TEST_P(Convolution, ComputesStridedDepthwiseDataGradients) {
     expect_all_right(bare(padded(depthwise(2, 14, 19, 24, 2), pad)), Pass::data_gradient);
   }
   expect_all_right(bare(in_concatenations(depthwise(3, 7, 8, 8, 2))), Pass::data_gradient);
+}
+
+TEST_P(Convolution, PassesDepthwiseGradientsThroughAGate) {
+  expect_all_right(gated(bare(depthwise(2, 9, 12, 16, 1)), {0, 0.5F}), Pass::data_gradient);
+  expect_all_right(gated(bare(depthwise(2, 14, 19, 24, 2)), {0.1F}), Pass::data_gradient);
 }
 
 TEST_P(Convolution, ComputesDepthwiseFilterGradients) {

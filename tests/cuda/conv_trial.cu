@@ -72,6 +72,7 @@ struct Reference {
   const float* filter;
   const float* bias;
   const uint16_t* residual;
+  const uint16_t* gate;
 
   /// One element of y before pooling, or of dx.
   __device__ float operator()(int image, int row, int col, int channel) const {
@@ -96,10 +97,12 @@ struct Reference {
                filter[pair * problem.window.taps() + tap];
       }
     }
-    if (residual != nullptr) {
-      const int64_t pixel = (image * rows.out + row) * cols.out + col;
-      sum += value_of(problem.type, residual[pixel * problem.out_channels + channel]);
-    }
+    const int64_t at =
+        backward
+            ? int64_t{(image * rows.in + row) * cols.in + col} * problem.in_channels + channel
+            : int64_t{(image * rows.out + row) * cols.out + col} * problem.out_channels + channel;
+    if (residual != nullptr) sum += value_of(problem.type, residual[at]);
+    if (gate != nullptr) return problem.activation.gradient(value_of(problem.type, gate[at]), sum);
     return problem.activation(static_cast<float>(sum));
   }
 };
@@ -134,7 +137,8 @@ __global__ void compare(const uint16_t* result, const float* expected, Type type
 }
 
 __global__ void compare_filter_gradient(ConvProblem p, const uint16_t* x, const uint16_t* dy,
-                                        const float* result, int* errors) {
+                                        const float* result, const float* bias_result,
+                                        int* errors) {
   const int64_t i = thread_index();
   if (i >= p.filter_count()) return;
   const Sweep& rows = p.window.rows;
@@ -144,8 +148,9 @@ __global__ void compare_filter_gradient(ConvProblem p, const uint16_t* x, const 
   const int input =
       output / p.group_outputs() * p.group_inputs() + i / p.window.taps() % p.group_inputs();
   const int pixels = p.batch * rows.out * cols.out;
-  double sum = 0;
+  double sum = 0, bias_sum = 0;
   for (int pixel = 0; pixel < pixels; ++pixel) {
+    bias_sum += value_of(p.type, dy[pixel * p.out_pitch + output]);
     const int row = rows.source(pixel / cols.out % rows.out, tap / cols.size);
     const int col = cols.source(pixel % cols.out, tap % cols.size);
     if (!rows.inside(row) || !cols.inside(col)) continue;
@@ -154,7 +159,9 @@ __global__ void compare_filter_gradient(ConvProblem p, const uint16_t* x, const 
            value_of(p.type, dy[pixel * p.out_pitch + output]);
   }
   // The products are exact, and their sum is about a third of the square root of their number.
-  if (!(fabs(result[i] - sum) <= 1e-5 * sqrt(1.0 * pixels))) atomicAdd(errors, 1);
+  const double tolerance = 1e-5 * sqrt(1.0 * pixels);
+  if (!(fabs(result[i] - sum) <= tolerance)) atomicAdd(errors, 1);
+  if (p.has_bias && !(fabs(bias_result[output] - bias_sum) <= tolerance)) atomicAdd(errors, 1);
 }
 
 }  // namespace
@@ -185,7 +192,7 @@ ConvProblem square_conv(int batch, int rows, int cols, int inputs, int outputs, 
 void BoundKernel::operator()(cudaStream_t stream) const {
   std::vector<void*> in;
   for (const DeviceMemory& input : inputs) in.push_back(input.get());
-  void* out[] = {output.get()};
+  void* out[] = {output.get(), second_output.get()};
   kernel.run({in, out, workspace.get(), stream});
 }
 
@@ -204,13 +211,16 @@ ConvTrial::ConvTrial(const ConvProblem& problem, Pass pass, DeviceMemory source)
 
   const Layout& from = backward ? y : x;
   const float filter_scale = std::sqrt(3.0F / problem.group_inputs() / window.taps());
-  const int outputs = problem.out_channels;
+  layout_ = backward ? x : y;
+  const int outputs = layout_.channels;
+  const auto beside = [&](bool exists) {
+    return exists ? random(type_, pixels(layout_), outputs, outputs, 1) : nullptr;
+  };
   inputs_ = {source ? source : random(type_, pixels(from), from.channels, from.pitch, 1),
              random(Type::f32, problem.filter_count(), 1, 1, filter_scale),
              problem.has_bias ? random(Type::f32, outputs, 1, 1, 0.5F) : nullptr,
-             problem.has_residual ? random(type_, pixels(y), outputs, outputs, 1) : nullptr};
+             beside(problem.has_residual), beside(problem.has_gate)};
 
-  layout_ = backward ? x : y;
   layout_.count = pixels(layout_) * layout_.pitch;
   layout_.sample_step = ceil_div(layout_.count, kMaxSamples);
   while (std::gcd(layout_.sample_step, layout_.pitch * layout_.cols) > 1) ++layout_.sample_step;
@@ -222,7 +232,8 @@ ConvTrial::ConvTrial(const ConvProblem& problem, Pass pass, DeviceMemory source)
                             static_cast<const uint16_t*>(inputs_[0].get()),
                             static_cast<const float*>(inputs_[1].get()),
                             static_cast<const float*>(inputs_[2].get()),
-                            static_cast<const uint16_t*>(inputs_[3].get())};
+                            static_cast<const uint16_t*>(inputs_[3].get()),
+                            static_cast<const uint16_t*>(inputs_[4].get())};
   compute_samples<<<ceil_div(ceil_div(layout_.count, layout_.sample_step), kThreads), kThreads>>>(
       reference, layout_, static_cast<float*>(expected_.get()));
   check(cudaDeviceSynchronize(), "compute the reference");
@@ -261,7 +272,8 @@ int count_filter_gradient_errors(const ConvProblem& p, const Candidate& candidat
        random_rows(p.type, p.type, p.batch * p.window.out_pixels(), p.out_channels, p.out_pitch,
                    1)},
       allocate(bytes),
-      allocate(kernel.workspace)};
+      allocate(kernel.workspace),
+      allocate(p.out_channels * sizeof(float))};
   const DeviceMemory errors = allocate(sizeof(int));
   check(cudaMemset(errors.get(), 0, sizeof(int)), "clear a counter");
   check(cudaMemset(bound.output.get(), 0xff, bytes), "poison the result");
@@ -270,7 +282,8 @@ int count_filter_gradient_errors(const ConvProblem& p, const Candidate& candidat
   compare_filter_gradient<<<ceil_div(p.filter_count(), kThreads), kThreads>>>(
       p, static_cast<const uint16_t*>(bound.inputs[0].get()),
       static_cast<const uint16_t*>(bound.inputs[1].get()),
-      static_cast<const float*>(bound.output.get()), static_cast<int*>(errors.get()));
+      static_cast<const float*>(bound.output.get()),
+      static_cast<const float*>(bound.second_output.get()), static_cast<int*>(errors.get()));
   return read_count(errors);
 }
 

@@ -23,7 +23,7 @@ void set_padding(Sweep& sweep, int pad, int dilation = 1);
 struct BoundKernel {
   Kernel kernel;
   std::vector<DeviceMemory> inputs;
-  DeviceMemory output, workspace;
+  DeviceMemory output, workspace, second_output;
 
   void operator()(cudaStream_t stream) const;
 };

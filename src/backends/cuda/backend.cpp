@@ -85,6 +85,11 @@ class CudaBackend final : public Backend {
                 CUDART_VERSION, ", cuDNN ", CUDNN_VERSION);
   }
 
+  bool fuses_gradients() const override {
+    select();
+    return runs_hopper_code();
+  }
+
   Candidates candidates(const Task& task) override {
     select();
     return fast_candidates(task) +

@@ -1,6 +1,7 @@
 #include "backends/cuda/cudnn_kernels.hpp"
 
 #include <array>
+#include <vector>
 
 #include "backends/cuda/portable.hpp"
 #include "doppio/error.hpp"
@@ -30,27 +31,38 @@ struct SplitWorkspace {
   }
 };
 
+bool has_epilogue(const ConvProblem& p) {
+  return p.has_bias || p.has_residual || !p.activation.is_identity();
+}
+
+/// The launch of an epilogue that finds the sums at `sums`.
+void finish(const Routine& epilogue, void* sums, const Launch& launch) {
+  std::vector<void*> operands(launch.inputs.begin(), launch.inputs.end());
+  operands[0] = sums;
+  epilogue({operands, launch.outputs, nullptr, launch.stream});
+}
+
 Kernel forward(const Task& task, const CudnnEngine& engine) {
   const ConvProblem p = task.conv_problem();
   const bool in_place = !p.pooled && p.out_pitch == p.out_channels;
-  const bool bare = in_place && !p.has_bias && !p.has_residual && p.activation.is_identity();
   const SplitWorkspace split(
       in_place ? 0 : p.window.out_pixels() * p.batch * p.out_channels * size_of(p.type));
   const auto run = [=, epilogue = convolution_epilogue(task)](const Launch& launch) {
     void* sums = in_place ? launch.outputs[0] : launch.workspace;
     engine.run(launch.inputs[0], launch.inputs[1], sums, split.theirs(launch), launch.stream);
-    const std::array<void*, 4> operands{sums, nullptr, launch.inputs[2], launch.inputs[3]};
-    if (!bare) epilogue({operands, launch.outputs, nullptr, launch.stream});
+    if (!in_place || has_epilogue(p)) finish(epilogue, sums, launch);
   };
   return {run, split.ours + engine.workspace, Filter(p).packing()};
 }
 
 Kernel data_gradient(const Task& task, const CudnnEngine& engine) {
-  const auto run = [engine](const Launch& launch) {
+  const ConvProblem p = task.conv_problem();
+  const auto run = [=, epilogue = convolution_epilogue(task)](const Launch& launch) {
     engine.run(launch.outputs[0], launch.inputs[1], launch.inputs[0], launch.workspace,
                launch.stream);
+    if (has_epilogue(p)) finish(epilogue, launch.outputs[0], launch);
   };
-  return {run, engine.workspace, Filter(task.conv_problem()).packing()};
+  return {run, engine.workspace, Filter(p).packing()};
 }
 
 Kernel filter_gradient(const Task& task, const CudnnEngine& engine) {
@@ -67,6 +79,8 @@ Kernel filter_gradient(const Task& task, const CudnnEngine& engine) {
 }  // namespace
 
 Candidates cudnn_candidates(CudnnHandle& handle, const Task& task, ConvPass pass) {
+  // Its filter gradients are rounded to 16 bits, which would ruin the moments of a FoldNorm.
+  if (task.outputs.size() > 1) return {};
   constexpr size_t kShortlist = 6;
   constexpr std::array kCompletions{forward, data_gradient, filter_gradient};
   const auto engines =

@@ -105,8 +105,10 @@ struct Executor {
   void reduce(int64_t rows, int64_t columns, bool columns_adjacent, const Term& term,
               const Finish& finish) const {
     if (columns == 0) return;
-    const int across =
-        columns_per_block(rows, columns_adjacent ? ceil_div(columns, ceil_div(columns, 16)) : 1);
+    // Where there is work for every thread of the GPU, one takes several rows.
+    const int64_t turns = columns_adjacent ? std::clamp<int64_t>(rows * columns >> 17, 1, 16) : 1;
+    const int across = columns_per_block(
+        ceil_div(rows, turns), columns_adjacent ? ceil_div(columns, ceil_div(columns, 16)) : 1);
     const int64_t wanted =
         resident_blocks(reduce_kernel<Sum, Term, Finish>) / ceil_div(columns, across);
     const int64_t worthwhile = rows / (2 * kBlockThreads / across);

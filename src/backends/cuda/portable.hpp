@@ -13,7 +13,7 @@ inline Routine copier(const Tensor& from, const Tensor& to) {
   return portable_kernel({op::Map{Copy{}}, {from}, {to}}).run;
 }
 
-/// The part of a Convolution after its sums, which it takes in place of x.
+/// The part of a Convolution or a DataGradient after its sums, which it takes as its first input.
 Routine convolution_epilogue(const Task& task);
 
 /// Whether this build has code for the current GPU.

@@ -3,6 +3,7 @@
 #include "backends/portable/augment.hpp"
 #include "backends/portable/batch_norm.hpp"
 #include "backends/portable/detection.hpp"
+#include "backends/portable/fold_norm.hpp"
 #include "backends/portable/gaussians.hpp"
 #include "backends/portable/lrn.hpp"
 #include "backends/portable/map.hpp"
@@ -31,6 +32,7 @@ inline size_t own_workspace(const Task& task) {
   if (std::holds_alternative<op::BatchNormGradient>(task.op)) {
     return task.inputs[0]->shape[1] * sizeof(float);
   }
+  if (std::holds_alternative<op::FoldNormGradient>(task.op)) return task.outputs[1]->bytes();
   if (const auto* scatter = std::get_if<op::Scatter>(&task.op); scatter && scatter->overwrites) {
     return task.outputs[0]->shape.count(0, scatter->axis + 1) * sizeof(int);
   }

@@ -8,21 +8,25 @@
 // a backend has nothing better, and are what its fast kernels are tested against.
 namespace doppio::portable {
 
-/// Turns a convolution's bare sums, dense and channels-last, into its result.
+/// Turns the bare sums of a convolution or its data gradient, dense and channels-last, into the
+/// result.
 template <class Executor>
 void finish_convolution(const Executor& executor, const ConvProblem& problem, Elements sums,
                         const Operands& io) {
   constexpr int N = Executor::kLanes;
   const PixelWalk walk(io.output().shape, N);
-  const Elements bias = io.in(2), residual = io.in(3), y = io.out();
+  const Elements bias = io.in(2), residual = io.in(3), gate = io.in(4), y = io.out();
+  const int64_t channels = io.output().shape[1], pitch = io.output().pitch();
   executor.for_each(walk.steps(), [=] DOPPIO_BODY(int64_t step) {
     const auto at = walk.at(step);
     const auto activated = [&](int64_t pixel) {
-      const int64_t offset = pixel * problem.out_channels + at.channel;
+      const int64_t offset = pixel * channels + at.channel;
       Lanes<N> sum = sums.load<N>(offset, at.count);
       if (bias) sum = sum + bias.as_f32().load<N>(at.channel, at.count);
       if (residual) sum = sum + residual.load<N>(offset, at.count);
-      return each(problem.activation, sum);
+      if (!gate) return each(problem.activation, sum);
+      return each([&](float z, float d) { return problem.activation.gradient(z, d); },
+                  gate.load<N>(offset, at.count), sum);
     };
     const int cols = problem.window.cols.out;
     const int64_t corner = 4 * at.pixel - 2 * at.col;
@@ -33,7 +37,7 @@ void finish_convolution(const Executor& executor, const ConvProblem& problem, El
         result = each(Maximum{}, result, activated(corner + i / 2 * cols + i % 2));
       }
     }
-    y.store(at.pixel * problem.out_pitch + at.channel, result, at.count);
+    y.store(at.pixel * pitch + at.channel, result, at.count);
   });
 }
 
@@ -84,6 +88,7 @@ void run(const Executor& executor, const op::DataGradient& /*gradient*/, const O
     });
     dx.set(at.pixel * problem.in_pitch + at.channel, sum);
   });
+  if (problem.has_residual || problem.has_gate) finish_convolution(executor, problem, dx, io);
 }
 
 template <class Executor>
@@ -109,6 +114,13 @@ void run(const Executor& executor, const op::FilterGradient& /*gradient*/, const
             x[source * problem.in_pitch + k / problem.group_outputs() * inputs + pair % inputs]};
       },
       [=] DOPPIO_BODY(int64_t weight, const Sum& sum) { dfilter.set(weight, sum.total); });
+
+  const Elements dbias = io.out(1);
+  if (!dbias) return;
+  executor.template reduce<Sum>(
+      walk.steps(), problem.out_channels, true,
+      [=] DOPPIO_BODY(int64_t pixel, int64_t k) { return Sum{dy[pixel * problem.out_pitch + k]}; },
+      [=] DOPPIO_BODY(int64_t k, const Sum& sum) { dbias.set(k, sum.total); });
 }
 
 template <class Executor>

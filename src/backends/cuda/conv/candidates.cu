@@ -13,12 +13,6 @@ namespace {
 /// The host cannot tell sm_90a code from sm_90 code, so this kernel's launch bound tells it.
 __global__ void __launch_bounds__(conv::kHopper ? 64 : 32) architecture_probe() {}
 
-bool runs_hopper_code() {
-  cudaFuncAttributes probe{};
-  check(cudaFuncGetAttributes(&probe, architecture_probe), "load Doppio's kernels");
-  return probe.maxThreadsPerBlock == 64;
-}
-
 bool is_supported(const ConvProblem& problem) {
   // The margin lets tiles overhang the tensor.
   constexpr int64_t kMaxCount = INT_MAX / 2;
@@ -28,7 +22,8 @@ bool is_supported(const ConvProblem& problem) {
   const bool can_pool = !problem.has_residual && problem.activation.slope >= 0;
   return (problem.type == Type::f16 || problem.type == Type::bf16) && window.is_planar() &&
          problem.batch > 0 && pixels < kMaxCount && problem.filter_count() < kMaxCount &&
-         (!problem.pooled || can_pool) && (!problem.has_residual || problem.out_channels % 8 == 0);
+         (!problem.pooled || can_pool) &&
+         (!(problem.has_residual || problem.has_gate) || problem.out_channels % 8 == 0);
 }
 
 using Family = void (*)(const conv::Convolution&, conv::Offers&);
@@ -70,6 +65,12 @@ Sweep reversed(Sweep sweep) {
 
 }  // namespace
 
+bool runs_hopper_code() {
+  cudaFuncAttributes probe{};
+  check(cudaFuncGetAttributes(&probe, architecture_probe), "load Doppio's kernels");
+  return probe.maxThreadsPerBlock == 64;
+}
+
 Candidates tensor_core_convolutions(const ConvProblem& problem, size_t limit) {
   return shortlist(problem, as_stored(problem), kForward, limit);
 }
@@ -91,7 +92,8 @@ Candidates tensor_core_data_gradients(const ConvProblem& problem, size_t limit) 
 
 Candidates tensor_core_filter_gradients(const ConvProblem& problem, size_t limit) {
   return shortlist(problem, as_stored(problem),
-                   {{conv::offer_depthwise_filter_gradient}, {conv::offer_thin_filter_gradient}},
+                   {{conv::offer_depthwise_filter_gradient},
+                    {conv::offer_thin_filter_gradient, conv::offer_gemm_filter_gradient}},
                    limit);
 }
 

@@ -13,7 +13,7 @@ double least_traffic(const Convolution& conv) {
   const double outputs = conv.out_pixels();
   const double inputs =
       std::min<double>(conv.batch * conv.window.in_pixels(), outputs * conv.window.taps());
-  const double passes = conv.pooled ? 0.25 : conv.has_residual ? 2 : 1;
+  const double passes = conv.pooled ? 0.25 : 1 + int{conv.has_residual} + int{conv.has_gate};
   return size_of(conv.type) * (inputs * conv.in_channels + passes * outputs * conv.out_channels);
 }
 

@@ -61,22 +61,56 @@ __global__ void pack_taps(const float* weights, float* packed, FilterView filter
   publish_filter();
 }
 
-template <class T, int kStride, int kRows, int kCols>
+/// The pixels of a strip, with what their epilogue needs. Making it starts all loads.
+template <class T, int kPixels, bool kGated>
+class Results {
+ public:
+  /// `pixel_of(i)` may give kNoPixel.
+  template <class PixelOf>
+  __device__ Results(const Output& output, int channel, PixelOf pixel_of)
+      : output_(output), channel_(channel) {
+    DOPPIO_UNROLL
+    for (int c = 0; c < kLanes; ++c) biases_[c] = output.bias_of(channel + c);
+    DOPPIO_UNROLL
+    for (int i = 0; i < kPixels; ++i) {
+      pixels_[i] = pixel_of(i);
+      if (kGated) gates_[i] = output.read_vector<Vector>(output.gate, pixels_[i], channel);
+    }
+  }
+
+  __device__ void store(int i, float (&sums)[kLanes]) const {
+    const Vector result = kGated ? output_.pass<T>(sums, biases_, output_.openings(gates_[i]))
+                                 : output_.activate<T>(sums, biases_);
+    output_.write_vector(result, pixels_[i], channel_);
+  }
+
+ private:
+  using Vector = Elements<T, kLanes>;
+
+  const Output& output_;
+  int channel_;
+  int pixels_[kPixels];
+  alignas(16) float biases_[kLanes];
+  Vector gates_[kPixels];
+};
+
+template <class T, int kStride, int kRows, int kCols, bool kGated>
 __global__ void __launch_bounds__(kThreads)
     depthwise_convolution(const Strips<kRows, kCols> strips) {
   const Share share(strips);
   if (!share.exists) return;
-  const auto [image, row, col] = share.origin;
-  const Output& output = strips.output;
+  const int image = share.origin.image, row = share.origin.row, col = share.origin.col;
   const Sweep& rows = strips.rows;
   const Sweep& cols = strips.cols;
 
   // All loads come first: a thread has little else to hide their latency behind.
   const Patch<T, reach(kRows, kStride), reach(kCols, kStride)> x(
       strips.source, {image, rows.source(row, 0), cols.source(col, 0)}, share.channel);
-  alignas(16) float biases[kLanes];
-  DOPPIO_UNROLL
-  for (int c = 0; c < kLanes; ++c) biases[c] = output.bias_of(share.channel + c);
+  const Results<T, kRows * kCols, kGated> results(strips.output, share.channel, [&](int i) {
+    const int line = row + i / kCols, column = col + i % kCols;
+    return line < rows.out && column < cols.out ? (image * rows.out + line) * cols.out + column
+                                                : kNoPixel;
+  });
 
   DOPPIO_UNROLL
   for (int i = 0; i < kRows * kCols; ++i) {
@@ -87,22 +121,25 @@ __global__ void __launch_bounds__(kThreads)
     for (int tap = 0; tap < kTaps; ++tap) {
       share.add(sums, x.at[down * kStride + tap / kSize][right * kStride + tap % kSize], tap);
     }
-    const bool inside = row + down < rows.out && col + right < cols.out;
-    const int pixel = (image * rows.out + row + down) * cols.out + col + right;
-    output.write_vector(output.activate<T>(sums, biases), inside ? pixel : kNoPixel, share.channel);
+    results.store(i, sums);
   }
 }
 
 /// The strips are of the padded dx. They start on even indices, so that it is known at compile time
 /// which taps reach each pixel.
-template <class T, int kRows, int kCols>
+template <class T, int kRows, int kCols, bool kGated>
 __global__ void __launch_bounds__(kThreads)
     strided_depthwise_gradient(const Strips<kRows, kCols> strips) {
   const Share share(strips);
   if (!share.exists) return;
-  const auto [image, top, left] = share.origin;
+  const int image = share.origin.image, top = share.origin.row, left = share.origin.col;
   const Patch<T, kRows / 2 + 1, kCols / 2 + 1> dy(strips.source, {image, top / 2 - 1, left / 2 - 1},
                                                   share.channel);
+  const Results<T, kRows * kCols, kGated> results(strips.output, share.channel, [&](int i) {
+    const int row = top + i / kCols - strips.rows.pad, col = left + i % kCols - strips.cols.pad;
+    const bool inside = strips.rows.inside(row) && strips.cols.inside(col);
+    return inside ? (image * strips.rows.in + row) * strips.cols.in + col : kNoPixel;
+  });
   DOPPIO_UNROLL
   for (int i = 0; i < kRows * kCols; ++i) {
     float sums[kLanes] = {};
@@ -112,12 +149,7 @@ __global__ void __launch_bounds__(kThreads)
       const int right = i % kCols + 2 - tap % kSize;
       if (down % 2 == 0 && right % 2 == 0) share.add(sums, dy.at[down / 2][right / 2], tap);
     }
-    const int row = top + i / kCols - strips.rows.pad;
-    const int col = left + i % kCols - strips.cols.pad;
-    const bool inside = strips.rows.inside(row) && strips.cols.inside(col);
-    const int pixel = (image * strips.rows.in + row) * strips.cols.in + col;
-    strips.output.write_vector(Elements<T, kLanes>::rounded(sums), inside ? pixel : kNoPixel,
-                               share.channel);
+    results.store(i, sums);
   }
 }
 
@@ -164,7 +196,11 @@ void offer_forward(const Convolution& conv, Offers& offers) {
   offer(
       conv, {nullptr, rows.in, cols.in, conv.in_pitch},
       Grid<kRows, kCols>(conv.batch, rows.out, cols.out), 150 + 8 * loads + 64 * kRows * kCols,
-      []<class T>(T) { return depthwise_convolution<T, kStride, kRows, kCols>; }, offers);
+      [gated = conv.has_gate]<class T>(T) {
+        return gated ? depthwise_convolution<T, kStride, kRows, kCols, true>
+                     : depthwise_convolution<T, kStride, kRows, kCols, false>;
+      },
+      offers);
 }
 
 template <int kRows, int kCols>
@@ -176,7 +212,11 @@ void offer_backward(Convolution conv, Offers& offers) {
   offer(
       conv, dy, Grid<kRows, kCols>(conv.batch, rows.in + rows.pad, cols.in + cols.pad),
       150 + 28 * kRows * kCols,
-      []<class T>(T) { return strided_depthwise_gradient<T, kRows, kCols>; }, offers);
+      [gated = conv.has_gate]<class T>(T) {
+        return gated ? strided_depthwise_gradient<T, kRows, kCols, true>
+                     : strided_depthwise_gradient<T, kRows, kCols, false>;
+      },
+      offers);
 }
 
 }  // namespace
@@ -192,6 +232,7 @@ void offer_depthwise(const Convolution& conv, Offers& offers) {
 }
 
 void offer_strided_depthwise_gradient(const Convolution& conv, Offers& offers) {
+  offer_backward<4, 2>(conv, offers);
   offer_backward<4, 4>(conv, offers);
   offer_backward<8, 2>(conv, offers);
 }

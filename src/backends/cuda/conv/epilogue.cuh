@@ -1,4 +1,4 @@
-// From sums in registers to y: pooling, bias, residual, activation and rounding.
+// From sums in registers to y: pooling, bias, residual, activation or gate, and rounding.
 #pragma once
 
 #include "backends/cuda/conv/elements.cuh"
@@ -15,15 +15,18 @@ struct Output {
   uint16_t* y;
   const float* bias;
   const uint16_t* residual;
+  const uint16_t* gate;
   int channels;
   int pitch;
   Rectifier activation;
-  bool ragged;  ///< Pixels do not consist of whole, aligned vectors. There is no residual then.
+  bool ragged;  ///< Pixels do not consist of whole, aligned vectors. There is no residual or gate
+                ///< then.
 
   static Output of(const ConvProblem& problem, const Launch& launch) {
     return {launch.out<uint16_t>(),
             problem.has_bias ? launch.in<float>(2) : nullptr,
             problem.has_residual ? launch.in<uint16_t>(3) : nullptr,
+            problem.has_gate ? launch.in<uint16_t>(4) : nullptr,
             problem.out_channels,
             problem.out_pitch,
             problem.activation,
@@ -43,6 +46,36 @@ struct Output {
     DOPPIO_UNROLL
     for (int i = 0; i < kCount; ++i) sums[i] = activation(sums[i] + aligned_biases[i]);
     return Elements<T, kCount>::rounded(sums);
+  }
+
+  /// A bit for each element of the gate: whether it lets the gradient pass unchanged.
+  template <class T, int kCount>
+  __device__ uint32_t openings(const Elements<T, kCount>& gates) const {
+    uint32_t bits = 0;
+    DOPPIO_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      if (gates[i] > 0 && gates[i] < activation.ceiling) bits |= 1 << i;
+    }
+    return bits;
+  }
+
+  template <class T, int kCount>
+  __device__ Elements<T, kCount> pass(float (&sums)[kCount], const float* biases,
+                                      uint32_t openings) const {
+    const auto* aligned_biases = static_cast<const float*>(__builtin_assume_aligned(biases, 16));
+    DOPPIO_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      sums[i] += aligned_biases[i];
+      if ((openings & 1 << i) == 0) sums[i] *= activation.slope;
+    }
+    return Elements<T, kCount>::rounded(sums);
+  }
+
+  /// From the residual or the gate, with zeros outside it.
+  template <class Vector>
+  __device__ Vector read_vector(const uint16_t* dense, int pixel, int channel) const {
+    const uint16_t* source = dense + int64_t{pixel} * channels + channel;
+    return has(pixel, channel) ? *reinterpret_cast<const Vector*>(source) : Vector{};
   }
 
   __device__ uint16_t* at(int pixel, int channel) const {
@@ -110,27 +143,35 @@ __device__ inline int recomputed(int value) {
   return value;
 }
 
-/// A wider tile leaves no registers for a residual.
+/// A wider tile leaves no registers for a residual or a gate.
 inline constexpr int kMaxResidualColumns = 128;
 
 /// Where the thread's two rows of an Accumulator go. Making this before the multiplication hides
-/// the latency of the residual.
+/// the latency of the residual. Of the gate only bits are kept.
 template <class T, int kColumns, bool kMayAdd = kColumns <= kMaxResidualColumns>
 class Destination {
  public:
   __device__ void aim(const Output& output, int first_channel, int first_pixel, int second_pixel) {
     pixels_[0] = first_pixel;
     pixels_[1] = second_pixel;
-    if (!kMayAdd || output.residual == nullptr) return;
+    if (!kMayAdd || (output.residual == nullptr && output.gate == nullptr)) return;
     first_channel = recomputed(first_channel);
-    DOPPIO_UNROLL
-    for (int i = 0; i < kVectors; ++i) {
-      const int channel = first_channel + own_channel(i / 2);
-      const uint16_t* source =
-          output.residual + int64_t{pixels_[i % 2]} * output.channels + channel;
-      residuals_[i] =
-          output.has(pixels_[i % 2], channel) ? *reinterpret_cast<const Vector*>(source) : Vector{};
+    const auto fetch = [&](const uint16_t* from, Vector(&to)[kVectors]) {
+      DOPPIO_UNROLL
+      for (int i = 0; i < kVectors; ++i) {
+        to[i] =
+            output.read_vector<Vector>(from, pixels_[i % 2], first_channel + own_channel(i / 2));
+      }
+    };
+    if (output.gate != nullptr) {
+      fetch(output.gate, residuals_);
+      DOPPIO_UNROLL
+      for (int i = 0; i < kVectors; ++i) {
+        if (i % 4 == 0) openings_[i / 4] = 0;
+        openings_[i / 4] |= output.openings(residuals_[i]) << i % 4 * 8;
+      }
     }
+    if (output.residual != nullptr) fetch(output.residual, residuals_);
   }
 
   __device__ int pixel(int row) const { return pixels_[row]; }
@@ -138,7 +179,11 @@ class Destination {
   __device__ void store(const Output& output, ChannelTile tile,
                         const Accumulator<T, kColumns>& sums) const {
     tile.first = recomputed(tile.first);
-    if (output.ragged) return finish<false, true>(output, tile, sums);
+    if (output.ragged) return finish<false, false, true>(output, tile, sums);
+    if (kMayAdd && output.gate != nullptr) {
+      if (output.residual != nullptr) return finish<true, true>(output, tile, sums);
+      return finish<false, true>(output, tile, sums);
+    }
     if (kMayAdd && output.residual != nullptr) return finish<true, false>(output, tile, sums);
     finish<false, false>(output, tile, sums);
   }
@@ -147,7 +192,7 @@ class Destination {
   using Vector = Elements<T, 8>;
   static constexpr int kVectors = kColumns / 16;
 
-  template <bool kResidual, bool kRagged>
+  template <bool kResidual, bool kGate, bool kRagged = false>
   __device__ void finish(const Output& output, ChannelTile tile,
                          const Accumulator<T, kColumns>& sums) const {
     DOPPIO_UNROLL
@@ -160,7 +205,9 @@ class Destination {
         values[c] = sums(row, octet, c);
         if constexpr (kResidual) values[c] += residuals_[i][c];
       }
-      const Vector result = output.activate<T>(values, tile.biases + own_channel(octet));
+      const float* biases = tile.biases + own_channel(octet);
+      const Vector result = kGate ? output.pass<T>(values, biases, openings_[i / 4] >> i % 4 * 8)
+                                  : output.activate<T>(values, biases);
       if constexpr (kRagged) {
         output.write_together(result, pixels_[row], tile.first + octet * 32);
       } else {
@@ -171,6 +218,7 @@ class Destination {
 
   int pixels_[2];
   Vector residuals_[kVectors];
+  uint32_t openings_[(kVectors + 3) / 4];
 };
 
 /// Writes the maximum of a 2x2 window to `pixel`. The thread holds one column of the window, in

@@ -133,7 +133,7 @@ Kernel build(const Convolution& conv, const Schedule& schedule) {
 template <int kBlocks, int kColumns>
 void offer_tile(const Convolution& conv, Offers& offers) {
   if (!suits_channels(kColumns, conv) || (conv.pooled && kBlocks != 2) ||
-      (conv.has_residual && kBlocks * kColumns > kMaxResidualColumns)) {
+      (conv.reads_beside() && kBlocks * kColumns > kMaxResidualColumns)) {
     return;
   }
   for (int groups = 1; groups <= std::min(3, max_groups(kBlocks, kColumns)); ++groups) {

@@ -112,10 +112,8 @@ struct Halo {
 /// A pointwise convolution does not care for the shape of its images: one that is a block wide
 /// leaves no block partly empty.
 Convolution flattened(Convolution conv) {
-  const auto pointwise = [](const Sweep& sweep) { return sweep == Sweep{sweep.in, sweep.in}; };
   const int pixels = conv.out_pixels();
-  if (pointwise(conv.window.rows) && pointwise(conv.window.cols) && !conv.pooled &&
-      pixels % kBlockSide == 0) {
+  if (conv.window.is_pointwise() && !conv.pooled && pixels % kBlockSide == 0) {
     conv.batch = 1;
     conv.window.rows = {pixels / kBlockSide, pixels / kBlockSide};
     conv.window.cols = {kBlockSide, kBlockSide};

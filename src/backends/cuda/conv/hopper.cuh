@@ -55,6 +55,11 @@ __device__ inline void sync_threads(int id, int count) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(count) : "memory");
 }
 
+/// Shows the thread's ordinary writes to shared memory to wgmma and the copy engine.
+__device__ inline void publish_shared() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 /// An mbarrier. A phase ends when its arrivals and the bytes that they announced are all in.
 class Barrier {
  public:

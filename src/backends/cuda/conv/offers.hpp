@@ -25,6 +25,8 @@ struct Convolution : ConvProblem {
   FilterView filter;
   int processors = 1;  ///< The GPU's multiprocessors.
 
+  /// Whether the epilogue reads a residual or a gate.
+  bool reads_beside() const { return has_residual || has_gate; }
   /// Before pooling, over the whole batch.
   int out_pixels() const { return batch * window.rows.out * window.cols.out; }
 };
@@ -40,6 +42,7 @@ using Offers = std::vector<Offer>;
 void offer_gemm(const Convolution& conv, Offers& offers);
 void offer_halo(const Convolution& conv, Offers& offers);
 void offer_stem(const Convolution& conv, Offers& offers);
+void offer_gemm_filter_gradient(const Convolution& conv, Offers& offers);
 void offer_thin_filter_gradient(const Convolution& conv, Offers& offers);
 // These run on any GPU:
 void offer_depthwise(const Convolution& conv, Offers& offers);

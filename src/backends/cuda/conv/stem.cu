@@ -218,7 +218,7 @@ Kernel build(const Convolution& conv, const PatchSchedule& schedule, const Cells
 }  // namespace
 
 void offer_stem(const Convolution& conv, Offers& offers) {
-  if (conv.in_channels > kMaxChannels || conv.in_pitch != conv.in_channels || conv.has_residual ||
+  if (conv.in_channels > kMaxChannels || conv.in_pitch != conv.in_channels || conv.reads_beside() ||
       conv.window.rows.dilation != 1 || conv.window.cols.dilation != 1) {
     return;
   }

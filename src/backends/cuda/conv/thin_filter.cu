@@ -333,7 +333,7 @@ void offer_tiles(const Convolution& conv, int pixels, Offers& offers) {
 
 void offer_thin_filter_gradient(const Convolution& conv, Offers& offers) {
   constexpr int kMostInputs = 32, kMostWeights = 1 << 16;
-  if (conv.in_channels > kMostInputs || conv.filter_count() > kMostWeights) return;
+  if (conv.in_channels > kMostInputs || conv.filter_count() > kMostWeights || conv.has_bias) return;
   const int plane = conv.window.rows.out * even_part(conv.window.cols.out, 64, kRun);
   for (int pixels = 256; pixels <= 1024 && (pixels == 256 || pixels < 2 * plane); pixels *= 2) {
     offer_tiles<1>(conv, pixels, offers);

@@ -15,7 +15,7 @@ inline constexpr int kBlockRows = 64;
 
 /// An operand in shared memory, whose rows run along the summed axis and are swizzled.
 struct Matrix {
-  uint32_t start;   ///< In units of 16 bytes.
+  uint32_t start;   ///< In units of 16 bytes, in the lower 14 bits.
   uint32_t layout;  ///< The upper half of wgmma's descriptor.
 
   /// Rows have 32, 64 or 128 bytes. Eight follow each other; the next eight are `octet_bytes` on.
@@ -23,13 +23,20 @@ struct Matrix {
     const uint32_t swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
     return {(address & 0x3ffff) / 16, swizzle << 30 | octet_bytes / 16};
   }
+  /// For transposed operands: rows of 128 bytes are the terms of the sum, and hold 64 of
+  /// the product's rows or columns. The next 64 are `box_bytes` on.
+  __device__ static Matrix across(Shared address, int box_bytes) {
+    const Matrix box = at(address, 128, kSwizzlePeriod);
+    return {box.start | box_bytes / 16 << 16, box.layout};
+  }
   __device__ Matrix operator+(uint32_t bytes) const { return {start + bytes / 16, layout}; }
   __device__ uint64_t descriptor() const { return uint64_t{layout} << 32 | start; }
 };
 
 // An asm statement must spell out each of its registers, in the text and as an operand.
 // clang-format off
-#define DOPPIO_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define DOPPIO_NAMES_4 "%0, %1, %2, %3"
+#define DOPPIO_NAMES_16 DOPPIO_NAMES_4 ", %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define DOPPIO_NAMES_32 DOPPIO_NAMES_16 \
   ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define DOPPIO_NAMES_48 DOPPIO_NAMES_32 \
@@ -45,6 +52,7 @@ struct Matrix {
   ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define DOPPIO_FOUR(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
 #define DOPPIO_RUN(i) DOPPIO_FOUR(i), DOPPIO_FOUR(i + 4), DOPPIO_FOUR(i + 8), DOPPIO_FOUR(i + 12)
+#define DOPPIO_SUMS_4 DOPPIO_FOUR(0)
 #define DOPPIO_SUMS_16 DOPPIO_RUN(0)
 #define DOPPIO_SUMS_32 DOPPIO_SUMS_16, DOPPIO_RUN(16)
 #define DOPPIO_SUMS_48 DOPPIO_SUMS_32, DOPPIO_RUN(32)
@@ -75,25 +83,27 @@ struct Accumulator {
     return sums[octet * 16 + channel / 2 * 4 + row * 2 + channel % 2];
   }
 
-  /// Starts sums = a * b + (add ? sums : 0).
+  /// Starts sums = a * b + (add ? sums : 0). With `kAcross`, both come from Matrix::across.
+  template <int kAcross = 0>
   __device__ void multiply(Matrix a, Matrix b, bool add) {
-    const uint64_t left = a.descriptor();
-    const uint64_t right = b.descriptor();
-    if constexpr (kColumns == 32) {
-      DOPPIO_WGMMA(32, 16, "%16", "%17, %18, add, 1, 1, 0, 0", "l"(left), "l"(right))
+#define DOPPIO_OPERANDS "l"(a.descriptor()), "l"(b.descriptor()), "n"(kAcross)
+    if constexpr (kColumns == 8) {
+      DOPPIO_WGMMA(8, 4, "%4", "%5, %6, add, 1, 1, %7, %7", DOPPIO_OPERANDS)
+    } else if constexpr (kColumns == 32) {
+      DOPPIO_WGMMA(32, 16, "%16", "%17, %18, add, 1, 1, %19, %19", DOPPIO_OPERANDS)
     } else if constexpr (kColumns == 64) {
-      DOPPIO_WGMMA(64, 32, "%32", "%33, %34, add, 1, 1, 0, 0", "l"(left), "l"(right))
+      DOPPIO_WGMMA(64, 32, "%32", "%33, %34, add, 1, 1, %35, %35", DOPPIO_OPERANDS)
     } else if constexpr (kColumns == 96) {
-      DOPPIO_WGMMA(96, 48, "%48", "%49, %50, add, 1, 1, 0, 0", "l"(left), "l"(right))
+      DOPPIO_WGMMA(96, 48, "%48", "%49, %50, add, 1, 1, %51, %51", DOPPIO_OPERANDS)
     } else if constexpr (kColumns == 128) {
-      DOPPIO_WGMMA(128, 64, "%64", "%65, %66, add, 1, 1, 0, 0", "l"(left), "l"(right))
+      DOPPIO_WGMMA(128, 64, "%64", "%65, %66, add, 1, 1, %67, %67", DOPPIO_OPERANDS)
     } else if constexpr (kColumns == 160) {
-      DOPPIO_WGMMA(160, 80, "%80", "%81, %82, add, 1, 1, 0, 0", "l"(left), "l"(right))
+      DOPPIO_WGMMA(160, 80, "%80", "%81, %82, add, 1, 1, %83, %83", DOPPIO_OPERANDS)
     } else if constexpr (kColumns == 192) {
-      DOPPIO_WGMMA(192, 96, "%96", "%97, %98, add, 1, 1, 0, 0", "l"(left), "l"(right))
+      DOPPIO_WGMMA(192, 96, "%96", "%97, %98, add, 1, 1, %99, %99", DOPPIO_OPERANDS)
     } else {
       static_assert(kColumns == 256);
-      DOPPIO_WGMMA(256, 128, "%128", "%129, %130, add, 1, 1, 0, 0", "l"(left), "l"(right))
+      DOPPIO_WGMMA(256, 128, "%128", "%129, %130, add, 1, 1, %131, %131", DOPPIO_OPERANDS)
     }
   }
 
