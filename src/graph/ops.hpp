@@ -321,7 +321,7 @@ struct DecodeYolo {
 /// boxes, scores, Placements -> a FoundHeader and a list of Found: greedy suppression by class.
 /// The boxes are [N, B, 4], or [N, classes, B, 4] if each class has its own. All is fp32.
 struct Suppress {
-  static constexpr Traits kTraits{"nms", Takes::plain, Gives::wide};
+  static constexpr Traits kTraits{.name = "nms", .gives = Gives::wide, .reduces = true};
   float threshold, overlap;
   int most_candidates = INT_MAX;  ///< Of each class.
   int background = -1;            ///< A class that is left out.
@@ -332,7 +332,7 @@ struct Suppress {
 /// boxes, scores -> each image's best survivors of a Suppress, by class and then by score, as rows
 /// [N, K, 7] of image, class, score and box. In rows that are left over, all but the image is -1.
 struct BestBoxes {
-  static constexpr Traits kTraits{"best boxes", Takes::plain, Gives::wide};
+  static constexpr Traits kTraits{.name = "best boxes", .gives = Gives::wide, .reduces = true};
   Suppress limits;
 };
 

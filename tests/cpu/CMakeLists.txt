@@ -3,11 +3,13 @@ doppio_test(cpu_kernels
     backend_test.cpp
     convolution_test.cpp
     harness.cpp
+    long_list_test.cpp
     matrix_test.cpp
     parallel_test.cpp
   USES doppio_cpu doppio_cpu_conv)
 # The references are plain loops, which would crawl unoptimised.
-set_source_files_properties(backend_test.cpp convolution_test.cpp harness.cpp matrix_test.cpp
+set_source_files_properties(backend_test.cpp convolution_test.cpp harness.cpp long_list_test.cpp
+                            matrix_test.cpp
   PROPERTIES COMPILE_OPTIONS -O1)
 
 # The cases above run under the best instruction set.

@@ -6,6 +6,9 @@ if(TARGET doppio_cuda_conv)
   doppio_test(cuda_conv SOURCES conv_test.cpp USES conv_trial)
 
   add_executable(conv_bench conv_bench.cpp)
-  set_target_properties(conv_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_link_libraries(conv_bench PRIVATE conv_trial)
+  add_executable(nms_bench nms_bench.cpp)
+  target_link_libraries(nms_bench PRIVATE doppio_io doppio_plan)
+  set_target_properties(conv_bench nms_bench
+    PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 endif()

@@ -32,6 +32,7 @@ DOPPIO_PER_INSTRUCTION_SET void run_range(const Body body, int64_t first, int64_
 /// See backends/portable/operands.hpp.
 struct Executor {
   static constexpr int kLanes = 16;
+  static constexpr bool kTeamsAreSlow = false;
   static constexpr size_t kScratchBytes = 0;
 
   /// One thread, which does all the team's work in order.

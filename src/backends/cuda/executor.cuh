@@ -82,6 +82,7 @@ struct PartialSums {
 /// See backends/portable/operands.hpp.
 struct Executor {
   static constexpr int kLanes = 8;
+  static constexpr bool kTeamsAreSlow = true;
   static constexpr size_t kScratchBytes = size_t{1} << 20;
   using Team = BlockTeam;
 

@@ -25,7 +25,8 @@ void run(const Executor& /*executor*/, const op::Call& call, const Operands& io)
 }
 
 /// The workspace that `task`'s kernel needs for itself.
-inline size_t own_workspace(const Task& task) {
+template <class Executor>
+size_t own_workspace(const Task& task) {
   if (std::holds_alternative<op::Convolution>(task.op)) {
     return unpooled_shape(task.conv_problem()).count() * sizeof(float);
   }
@@ -36,11 +37,11 @@ inline size_t own_workspace(const Task& task) {
   if (const auto* scatter = std::get_if<op::Scatter>(&task.op); scatter && scatter->overwrites) {
     return task.outputs[0]->shape.count(0, scatter->axis + 1) * sizeof(int);
   }
-  const bool ranks = std::holds_alternative<op::BestBoxes>(task.op);
-  if (ranks || std::holds_alternative<op::Suppress>(task.op)) {
+  const auto* best = std::get_if<op::BestBoxes>(&task.op);
+  if (const auto* limits = best ? &best->limits : std::get_if<op::Suppress>(&task.op)) {
     const Shape& scores = task.inputs[1]->shape;
-    return scores.count(0, 2) * Suppression::scratch_bytes(scores[2]) +
-           (ranks ? task.inputs[1]->bytes() : 0);
+    return scores.count(0, 2) * BoxLists<Executor>::job_bytes(*limits, scores) +
+           (best ? task.inputs[1]->bytes() : 0);
   }
   return 0;
 }
@@ -48,7 +49,7 @@ inline size_t own_workspace(const Task& task) {
 /// The portable kernel for any task. `Executor` is made from a stream and its scratch memory.
 template <class Executor>
 Kernel kernel_for(const Task& task) {
-  const size_t own = round_up(own_workspace(task), 256);
+  const size_t own = round_up(own_workspace<Executor>(task), 256);
   const auto routine = [task, own](const Launch& launch) {
     const Executor executor{launch.stream, static_cast<std::byte*>(launch.workspace) + own};
     const Operands io{task, launch};

@@ -9,6 +9,7 @@
 // compiles them with an executor of its own. That provides
 //
 //   kLanes                   how many neighbouring elements a step should handle
+//   kTeamsAreSlow            whether one team has only a small share of the device
 //   for_each(n, body)        calls body(i) for each i < n, in any order
 //   reduce<Sum>(rows, columns, columns_adjacent, term, finish)
 //                            calls finish(column, sum) with the merged term(row, column)s of each

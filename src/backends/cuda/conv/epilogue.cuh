@@ -40,11 +40,23 @@ struct Output {
   }
 
   /// `biases` are aligned to 16 bytes.
+  template <int kCount>
+  __device__ static void add_biases(float (&sums)[kCount], const float* biases) {
+    DOPPIO_UNROLL
+    for (int i = 0; i < kCount; i += 4) {
+      const auto [x, y, z, w] = *reinterpret_cast<const float4*>(biases + i);
+      sums[i] += x;
+      sums[i + 1] += y;
+      sums[i + 2] += z;
+      sums[i + 3] += w;
+    }
+  }
+
   template <class T, int kCount>
   __device__ Elements<T, kCount> activate(float (&sums)[kCount], const float* biases) const {
-    const auto* aligned_biases = static_cast<const float*>(__builtin_assume_aligned(biases, 16));
+    add_biases(sums, biases);
     DOPPIO_UNROLL
-    for (int i = 0; i < kCount; ++i) sums[i] = activation(sums[i] + aligned_biases[i]);
+    for (float& sum : sums) sum = activation(sum);
     return Elements<T, kCount>::rounded(sums);
   }
 
@@ -62,10 +74,9 @@ struct Output {
   template <class T, int kCount>
   __device__ Elements<T, kCount> pass(float (&sums)[kCount], const float* biases,
                                       uint32_t openings) const {
-    const auto* aligned_biases = static_cast<const float*>(__builtin_assume_aligned(biases, 16));
+    add_biases(sums, biases);
     DOPPIO_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      sums[i] += aligned_biases[i];
       if ((openings & 1 << i) == 0) sums[i] *= activation.slope;
     }
     return Elements<T, kCount>::rounded(sums);
@@ -75,7 +86,9 @@ struct Output {
   template <class Vector>
   __device__ Vector read_vector(const uint16_t* dense, int pixel, int channel) const {
     const uint16_t* source = dense + int64_t{pixel} * channels + channel;
-    return has(pixel, channel) ? *reinterpret_cast<const Vector*>(source) : Vector{};
+    Vector values{};
+    if (has(pixel, channel)) values = *reinterpret_cast<const Vector*>(source);
+    return values;
   }
 
   __device__ uint16_t* at(int pixel, int channel) const {
