@@ -103,6 +103,7 @@ void sample_early(Graph& graph, const Values& kept) {
   for (Node& node : graph.take_nodes()) {
     const Window* sampling = sampling_of(node);
     if (sampling && early.can_thin(node.inputs[0])) {
+      graph.set_origin(node.inputs[0].producer().origin);
       graph.redirect(early.sampled(node.inputs[0], *sampling), node.outputs[0]);
     } else {
       graph.append(std::move(node));
