@@ -195,6 +195,10 @@ std::unique_ptr<Plan> Network::compile(Assembly& assembly) {
   return plan;
 }
 
+bool Network::is_dynamic(size_t begin, size_t end) const {
+  return dynamic_layers_.lower_bound(begin) != dynamic_layers_.lower_bound(end);
+}
+
 void Network::begin_pass() {
   next_pass();
   use_pass(clock_.pass);
