@@ -171,7 +171,7 @@ struct Pool {
 
 /// dy, chosen taps? -> dx.
 struct PoolGradient {
-  static constexpr Traits kTraits{"pool gradient", Takes::channels_last};
+  static constexpr Traits kTraits{"pool gradient", Takes::channels_last, Gives::narrow, 1};
   Window window;
   bool of_sum = false;  ///< Without taps, it is otherwise that of an average.
 };

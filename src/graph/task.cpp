@@ -5,7 +5,11 @@
 namespace doppio {
 namespace {
 
-bool is_convolution(const Op& op) { return traits(op).multiplies > 0 && !get_if<op::MatMul>(&op); }
+bool is_convolution(const Op& op) {
+  return std::holds_alternative<op::Convolution>(op) ||
+         std::holds_alternative<op::DataGradient>(op) ||
+         std::holds_alternative<op::FilterGradient>(op);
+}
 
 template <class Conv>
 ConvProblem problem_between(const Conv& op, const Tensor& x, const Tensor& y) {

@@ -13,9 +13,35 @@ bool is_wide_formula(const Op& op) {
   return map && std::visit([]<class F>(const F&) { return Wide<F>; }, map->formula);
 }
 
+bool wants_narrow(const Node& node, int operand) {
+  const op::Traits wants = traits(node.op);
+  return operand != wants.filter && operand < wants.multiplies && node.inputs[operand].rank() > 1;
+}
+
+/// By id, the values that would be converted to 16 bits for all their users, sums apart.
+std::vector<bool> only_multiplied(Graph& graph) {
+  std::vector<bool> multiplied(graph.value_count()), used_otherwise(graph.value_count());
+  for (const Node& node : graph.nodes()) {
+    const auto* reduce = std::get_if<op::Reduce>(&node.op);
+    if (reduce && reduce->kind == op::Reduce::Kind::sum) continue;
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      if (!node.inputs[i]) continue;
+      (wants_narrow(node, i) ? multiplied : used_otherwise)[node.inputs[i].id()] = true;
+    }
+  }
+  for (size_t id = 0; id < multiplied.size(); ++id) {
+    if (used_otherwise[id]) multiplied[id] = false;
+  }
+  return multiplied;
+}
+
 class Lowering {
  public:
-  Lowering(Graph& graph, Type narrow) : graph_(graph), narrow_(narrow), uses_(graph.count_uses()) {}
+  Lowering(Graph& graph, Type narrow)
+      : graph_(graph),
+        narrow_(narrow),
+        uses_(graph.count_uses()),
+        only_multiplied_(only_multiplied(graph)) {}
 
   void lower(Node node) {
     graph_.set_origin(node.origin);
@@ -53,7 +79,7 @@ class Lowering {
       if (i == wants.filter || (takes_images && x.rank() == 1 && is_16_bit(type))) {
         x = converted(x, Type::f32, Layout::plain);
       } else {
-        x = converted(x, i < wants.multiplies && x.rank() > 1 ? narrow_ : type,
+        x = converted(x, wants_narrow(node, i) ? narrow_ : type,
                       takes_images ? Layout::channels_last : Layout::plain);
       }
     }
@@ -80,7 +106,8 @@ class Lowering {
     return channels_last ? Layout::channels_last : Layout::plain;
   }
 
-  static bool is_narrow(const Node& node, Value y) {
+  bool is_narrow(const Node& node, Value y) const {
+    if (std::holds_alternative<op::Map>(node.op) && only_multiplied_[y.id()]) return true;
     const op::Gives gives = traits(node.op).gives;
     if (gives != op::Gives::same) return gives == op::Gives::narrow;
     const auto is_narrow = [](Value x) { return is_16_bit(x.tensor().type); };
@@ -114,6 +141,7 @@ class Lowering {
   Graph& graph_;
   Type narrow_;
   std::vector<int> uses_;
+  std::vector<bool> only_multiplied_;
   std::map<std::tuple<int, Type, Layout>, Value> copies_;
 };
 
