@@ -75,7 +75,9 @@ class Lowering {
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       Value& x = node.inputs[i];
       if (!x) continue;
-      const Type type = x.tensor().type;
+      // A batch norm's gradient is fastest with all its images in one type.
+      const bool follows = std::holds_alternative<op::BatchNormGradient>(node.op) && x.rank() > 2;
+      const Type type = (follows ? node.inputs[1] : x).tensor().type;
       if (i == wants.filter || (takes_images && x.rank() == 1 && is_16_bit(type))) {
         x = converted(x, Type::f32, Layout::plain);
       } else {
