@@ -184,6 +184,15 @@ Window make_window(const std::vector<Sweep>& sweeps) {
   return {all[0], all[1], all[2]};
 }
 
+Window pointwise_window(Value x) {
+  std::vector<Sweep> sweeps;
+  for (int axis = 2; axis < x.rank(); ++axis) {
+    const int extent = static_cast<int>(x.dim(axis));
+    sweeps.push_back({extent, extent});
+  }
+  return make_window(sweeps);
+}
+
 Shape swept_shape(const Shape& input, int64_t channels, const Window& window) {
   return image_shape(input, channels, {window.depth.out, window.rows.out, window.cols.out});
 }

@@ -57,6 +57,8 @@ Value matmul(Value a, Value b, op::MatMul how = {});
 
 /// The window of one sweep for each of a tensor's axes after the second.
 Window make_window(const std::vector<Sweep>& sweeps);
+/// The window that leaves each pixel of `x` where it is.
+Window pointwise_window(Value x);
 Value convolve(Value x, Value filter, const Window& window, int groups);
 Value data_gradient(Value dy, Value filter, const Window& window, int groups);
 Value filter_gradient(Value x, Value dy, const Shape& filter, const Window& window, int groups);

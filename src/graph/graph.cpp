@@ -73,8 +73,9 @@ void Graph::prune(const Values& kept) {
   }
 }
 
-std::vector<int> Graph::count_uses() const {
+std::vector<int> Graph::count_uses(const Values& kept) const {
   std::vector<int> uses(value_count());
+  for (const Value value : kept) ++uses[value.id()];
   for (const Node& node : nodes_) {
     for (const Value input : node.inputs) {
       if (input) ++uses[input.id()];

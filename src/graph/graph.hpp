@@ -70,8 +70,8 @@ class Graph {
 
   std::deque<Node>& nodes() { return nodes_; }
   size_t value_count() const { return tensors_.size(); }
-  /// How many operands each value is, by id.
-  std::vector<int> count_uses() const;
+  /// How many operands each value is, by id. Being one of `kept` counts too.
+  std::vector<int> count_uses(const Values& kept = {}) const;
 
  private:
   friend class Value;

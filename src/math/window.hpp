@@ -35,6 +35,16 @@ struct Window {
   DOPPIO_INLINE int64_t in_pixels() const { return int64_t{depth.in} * rows.in * cols.in; }
   DOPPIO_INLINE int64_t out_pixels() const { return int64_t{depth.out} * rows.out * cols.out; }
   bool is_planar() const { return depth == Sweep{}; }
+  /// Whether each position is the input pixel of the same index.
+  bool is_pointwise() const { return is_sampling() && in_pixels() == out_pixels(); }
+  /// Whether each position is one input pixel, of which some may be skipped.
+  bool is_sampling() const {
+    const auto picks = [](const Sweep& sweep) {
+      return sweep.size == 1 && sweep.pad == 0 && sweep.inside(sweep.source(sweep.out - 1, 0));
+    };
+    return picks(depth) && picks(rows) && picks(cols);
+  }
+  bool operator==(const Window&) const = default;
 };
 
 }  // namespace doppio

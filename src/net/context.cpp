@@ -178,7 +178,7 @@ void Network::Context::check_indices(Value indices, int64_t limit, const char* w
 
 std::vector<float> Network::Context::peek(Value x) {
   assembly_.peeked = x;
-  net_.dynamic_ = true;
+  net_.dynamic_layers_.insert(index_);
   if (assembly_.kind == Assembly::Kind::pass) {
     Assembly before(Assembly::Kind::probe);
     before.start_at(assembly_.first_layer, assembly_.given);

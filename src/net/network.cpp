@@ -10,6 +10,7 @@
 #include "net/custom_layer.hpp"
 #include "plan/backends.hpp"
 #include "plan/fuse.hpp"
+#include "plan/sampling.hpp"
 
 namespace doppio {
 namespace {
@@ -178,6 +179,8 @@ void Network::fuse(Assembly& assembly, const Values& kept, bool for_training) co
   Values all = kept;
   for (const Assembly::Loss& loss : assembly.losses) all.push_back(loss.value);
   doppio::fuse(assembly.graph, all, for_training ? Purpose::training : Purpose::inference);
+  separate_sampling(assembly.graph, all);
+  sample_early(assembly.graph, all);
 }
 
 std::unique_ptr<Plan> Network::compile(Assembly& assembly) {
@@ -186,6 +189,10 @@ std::unique_ptr<Plan> Network::compile(Assembly& assembly) {
   auto plan = std::make_unique<Plan>(assembly.graph, backend_, options);
   fill_parameters();
   return plan;
+}
+
+bool Network::is_dynamic(size_t begin, size_t end) const {
+  return dynamic_layers_.lower_bound(begin) != dynamic_layers_.lower_bound(end);
 }
 
 void Network::begin_pass() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "doppio/net.hpp"
 #include "io/model.hpp"
@@ -87,8 +88,8 @@ class Network {
   void restart(uint64_t seed, Turns turns);
   /// Waits for the device, and throws if any pass so far has met an index out of range.
   void check_indices();
-  /// Whether each pass needs a plan of its own, because shapes depend on data.
-  bool is_dynamic() const { return dynamic_; }
+  /// Whether each pass through these layers needs a plan of its own.
+  bool is_dynamic(size_t begin = 0, size_t end = SIZE_MAX) const;
 
   const proto::NetParameter& header() const { return header_; }
   /// Changes to the precision and the tuning apply to later plans.
@@ -138,8 +139,8 @@ class Network {
   std::shared_ptr<uint64_t> revision_;  // Shared with the source, as the parameters are.
   Turns turns_;
   RandomClock clock_;
-  SharedBuffer clock_buffer_;  // Null if no layer draws.
-  bool dynamic_ = false;
+  SharedBuffer clock_buffer_;        // Null if no layer draws.
+  std::set<size_t> dynamic_layers_;  // Those whose tops' shapes depend on data.
 };
 
 }  // namespace doppio

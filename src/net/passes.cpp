@@ -12,9 +12,13 @@ Passes::Passes(std::shared_ptr<Network> network)
     : network_(std::move(network)), bench_(*network_), ran_in_(wiring().links().size()) {
   for (size_t index = 0; index < ran_in_.size(); ++index) {
     const Link& link = wiring().links()[index];
+    if (link.layer && network_->is_dynamic(link.layers_before, link.layers_before + 1)) {
+      ends_.insert({index, index + 1});
+    }
     const CustomWork* work = link.layer ? CustomWork::of(*link.layer) : nullptr;
     if (!work || !work->cuts_pass()) continue;
     cuts_.push_back(index);
+    ends_.insert(index);
     // What the layer wrote during its setup stays.
     for (size_t i = 0; i < link.tops.size(); ++i) {
       const std::string& top = link.tops[i].blob;
@@ -42,7 +46,7 @@ template <class Kind>
 std::shared_ptr<Kind> Passes::stretch(Cache<Kind>& cache, Range range) {
   // Each plan has memory and packed weights of its own.
   constexpr size_t kMostRanges = 8;
-  if (!cache.contains(range) && cache.size() >= cuts_.size() + kMostRanges) {
+  if (!cache.contains(range) && cache.size() >= ends_.size() + kMostRanges) {
     for (const auto& [old_range, old] : cache) old->drop_plans();
     cache.clear();
   }
@@ -64,12 +68,12 @@ float Passes::forward(Range range) {
   network_->next_pass();
   float loss = 0;
   for (size_t first = range.first; first < range.last;) {
-    const auto cut = std::ranges::lower_bound(cuts_, first);
-    const size_t last = cut == cuts_.end() ? range.last : std::min(*cut, range.last);
-    if (first == last) {
+    if (std::ranges::binary_search(cuts_, first)) {
       loss += forward_custom(wiring().links()[first++]);
       continue;
     }
+    const auto next_end = ends_.upper_bound(first);
+    const size_t last = next_end == ends_.end() ? range.last : std::min(*next_end, range.last);
     const size_t begin = wiring().layers_before(first), end = wiring().layers_before(last);
     network_->before_layers(begin, end);
     const auto stretch = prepare_forward({first, last});

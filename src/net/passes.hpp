@@ -44,6 +44,8 @@ class Passes {
   std::shared_ptr<Network> network_;
   Workbench bench_;
   std::vector<size_t> cuts_;  // The links that are users' layers and cannot join a plan.
+  // Where a plan must end: before those, and around the layers that are planned in every pass.
+  std::set<size_t> ends_;
   Cache<ForwardStretch> forward_;
   Cache<BackwardStretch> backward_;
   std::vector<std::shared_ptr<ForwardStretch>> ran_in_;  // By link.

@@ -122,7 +122,10 @@ InputLayout Stretch::layout_for(const Results& shown, bool is_run) const {
 Plan& Stretch::plan_for(const Results& shown, bool is_run) {
   Network& net = bench_.net;
   Compiled& compiled = is_run ? main_ : replay_;
-  if (compiled.plan && !net.is_dynamic() && compiled.revision == net.revision() &&
+  const Wiring& wiring = bench_.wiring;
+  const bool is_dynamic =
+      net.is_dynamic(wiring.layers_before(start_), wiring.layers_before(range_.last));
+  if (compiled.plan && !is_dynamic && compiled.revision == net.revision() &&
       compiled.layout == layout_for(shown, is_run)) {
     return *compiled.plan;
   }

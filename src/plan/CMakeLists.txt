@@ -1,6 +1,7 @@
 doppio_library(plan
   SOURCES
-    arena.cpp backends.cpp fuse.cpp lower.cpp plan.cpp schedule.cpp slices.cpp storage.cpp tuner.cpp
+    arena.cpp backends.cpp fuse.cpp lower.cpp plan.cpp sampling.cpp schedule.cpp slices.cpp
+    storage.cpp tuner.cpp
   USES doppio_graph
   HIDES doppio_cpu ${CMAKE_DL_LIBS})
 set_source_files_properties(tuner.cpp

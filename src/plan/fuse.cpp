@@ -5,11 +5,6 @@
 namespace doppio {
 namespace {
 
-// Convolution and BatchNorm number these operands alike.
-constexpr size_t kFactor = 1;  // The filter or gamma.
-constexpr size_t kShift = 2;
-constexpr size_t kResidual = 3;
-
 /// Whether `operand` broadcasts against `image` with one value for each channel.
 bool is_per_channel(Value operand, Value image) {
   return image.rank() >= 2 && operand.shape() == Shape::ones(image.rank()).with(1, image.dim(1));
@@ -126,9 +121,7 @@ class Anchor {
 class Fuser {
  public:
   Fuser(Graph& graph, const Values& kept, Purpose purpose)
-      : purpose_(purpose), uses_(graph.count_uses()) {
-    for (const Value value : kept) ++uses_[value.id()];
-  }
+      : purpose_(purpose), uses_(graph.count_uses(kept)) {}
 
   /// Tries to let the producer of operand `index` do the node's work.
   bool absorb(const Node& node, size_t index) const {

@@ -113,6 +113,22 @@ TEST_P(BoxLayer, DetectionOutputHasAsManyRowsAsEachPassFinds) {
   EXPECT_THAT(forward(net), Is({1, 1, 1, 7}, {1, 2, 0.5f, 0.6f, 0.6f, 1, 1}));
 }
 
+TEST_P(BoxLayer, AShapeThatDependsOnDataReachesTheLayersAroundIt) {
+  Net net = make_net("force_backward: true\n" + input("x", {3, 1}) + input("flags", {3}) +
+                     layer("Power", "x", "square", "power_param { power: 2 }") +
+                     layer("Filter", "square flags", "chosen") +
+                     layer("Reduction", "chosen", "total", "loss_weight: 1") +
+                     layer("Reduction", "square", "all", "loss_weight: 10"));
+  set_data(net.input("x"), {1, 2, 3});
+  for (const Floats& flags : {Floats{1, 0, 0}, Floats{0, 0, 1}, Floats{1, 1, 0}}) {
+    set_data(net.input("flags"), flags);
+    EXPECT_FLOAT_EQ(net.forward(), 140 + flags[0] + 4 * flags[1] + 9 * flags[2]);
+    net.backward();
+    EXPECT_THAT(diff_of(net.input("x")),
+                IsNear({20 + 2 * flags[0], 40 + 4 * flags[1], 60 + 6 * flags[2]}));
+  }
+}
+
 TEST_P(BoxLayer, ProposalGivesClippedBoxesBestFirst) {
   Net net = proposals("min_size: 4");
   EXPECT_THAT(forward(net), Is({3, 5}, {0, 8, 0, 24, 16, 0, 16, 0, 29, 16, 0, 0, 0, 16, 16}));

@@ -231,7 +231,7 @@ struct Shift : CustomLayer {
   }
 };
 
-const RegisterLayer<Shift> kShift("TestShift");
+const RegisterLayer<Shift> kShiftLayer("TestShift");
 
 class Nets : public OnTarget {
  protected:

@@ -1,0 +1,147 @@
+// The passes that change what is computed, each against the graph that it was given.
+
+#include <numeric>
+#include <ranges>
+
+#include "graph/build.hpp"
+#include "graph/gradient.hpp"
+#include "net/support.hpp"
+#include "plan/backends.hpp"
+#include "plan/fuse.hpp"
+#include "plan/plan.hpp"
+#include "plan/sampling.hpp"
+
+namespace doppio {
+namespace {
+
+using testing::Contains;
+using testing::Not;
+
+/// A training pass over random numbers, in which every operand's gradient is wanted.
+class Sketch {
+ public:
+  Value operand(const Shape& shape, float least = -1, float most = 1) {
+    const SharedBuffer buffer = make_buffer(dice_.uniform(shape.count(), least, most));
+    return operands_.emplace_back(read(graph_, buffer, shape, op::Read::Changes::always));
+  }
+
+  Value convolution(Value x, int64_t outputs, int size, int stride = 1) {
+    const auto sweep = [&](int axis) {
+      const int in = static_cast<int>(x.dim(axis));
+      return Sweep{in, ceil_div(in, stride), size, stride, size / 2};
+    };
+    const float bound = std::sqrt(3.f / static_cast<float>(x.dim(1) * size * size));
+    const Value filter = operand({outputs, x.dim(1), size, size}, -bound, bound);
+    return absorbing(convolve(x, filter, make_window({sweep(2), sweep(3)}), 1), kShift);
+  }
+
+  Value normalized(Value x) {
+    const Values results = batch_norm(x, 1e-5f);
+    shown_.insert(shown_.end(), {results[1], results[2]});
+    return absorbing(absorbing(results[0], kFactor), kShift);
+  }
+
+  /// The output, the statistics and the gradients. `work` gets the names of the kernels' tasks.
+  std::vector<Floats> run(Value y, bool rewrites, const Target& target,
+                          std::vector<std::string>* work = nullptr) {
+    const Value dy = constant(graph_, y.shape(), dice_.uniform(y.count()));
+    shown_.push_back(y);
+    Values kept = shown_;
+    kept.append_range(operands_);
+    kept.push_back(dy);
+    fuse(graph_, kept, Purpose::training);
+    if (rewrites) {
+      separate_sampling(graph_, kept);
+      sample_early(graph_, kept);
+    }
+    shown_.append_range(differentiate(graph_, {{y, dy}}, operands_));
+
+    std::vector<SharedBuffer> buffers;
+    for (size_t i = 0; i < shown_.size(); ++i) {
+      const Value like = i + operands_.size() < shown_.size()
+                             ? shown_[i]
+                             : operands_[i + operands_.size() - shown_.size()];
+      buffers.push_back(make_buffer(Floats(like.count())));
+      if (shown_[i]) write(shown_[i], buffers.back());
+    }
+    Plan plan(graph_, open_backend(target.device), {target.precision});
+    plan.run();
+
+    std::vector<Floats> results;
+    for (const SharedBuffer& buffer : buffers) {
+      const auto* values = buffer->read<float>();
+      results.emplace_back(values, values + buffer->bytes() / sizeof(float));
+    }
+    if (work) {
+      for (const Profile::Entry& entry : plan.profile(1).entries) work->push_back(entry.work);
+    }
+    return results;
+  }
+
+ private:
+  /// Gives the producer of `y` a vector as its operand `index`.
+  Value absorbing(Value y, size_t index) {
+    const Value vector = operand({y.dim(1)}, 0.25f, 1);
+    y.producer().inputs[index] = vector;
+    return y;
+  }
+
+  Graph graph_;
+  Dice dice_;
+  Values operands_, shown_;
+};
+
+double norm_of(const Floats& values) {
+  return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
+}
+
+class Rewriting : public OnTarget {
+ protected:
+  /// Returns the work of the rewritten plan.
+  static std::vector<std::string> expect_same_results(const std::function<Value(Sketch&)>& draw) {
+    Sketch plain, rewritten;
+    std::vector<std::string> work;
+    const auto expected = plain.run(draw(plain), false, each_device().front());
+    const auto actual = rewritten.run(draw(rewritten), true, GetParam(), &work);
+
+    // In 16 bits, roundings switch a share of the ReLUs, and with them whole terms of a gradient.
+    const Precision precision = GetParam().precision;
+    const double tolerance = precision == Precision::fp32   ? 1e-4
+                             : precision == Precision::bf16 ? 0.15
+                                                            : 0.05;
+    for (auto [index, values] : std::views::enumerate(expected)) {
+      Floats error = actual.at(index);
+      std::ranges::transform(error, values, error.begin(), std::minus{});
+      // The gradient of a bias before a batch norm is nothing but rounding errors.
+      EXPECT_LE(norm_of(error), tolerance * std::max(norm_of(values), 10.0)) << "result " << index;
+    }
+    return work;
+  }
+
+  static Value relu(Value x) { return map(Rectifier{0}, x); }
+};
+
+TEST_P(Rewriting, ComputesOnlyThePixelsThatAStrideTakes) {
+  const auto work = expect_same_results([](Sketch& net) {
+    const Value x = relu(net.operand({2, 16, 11, 8}));
+    const Value inner = relu(net.convolution(x, 8, 3));
+    const Value y = relu(net.convolution(inner, 16, 1) + x);
+    return net.convolution(y, 24, 1, 2) + net.convolution(y, 24, 1, 2);
+  });
+  // Only the shortcut is sampled.
+  EXPECT_THAT(work, Contains("pool").Times(1));
+}
+
+TEST_P(Rewriting, KeepsAllPixelsForABatchNorm) {
+  const auto work = expect_same_results([](Sketch& net) {
+    const Value x = relu(net.operand({3, 16, 10, 9}));
+    const Value y = relu(net.normalized(net.convolution(x, 16, 1)) + x);
+    return net.normalized(net.convolution(y, 32, 1, 3));
+  });
+  EXPECT_THAT(work, Not(Contains("pool")));
+}
+
+DOPPIO_TEST_ON(Rewriting, each_precision());
+
+}  // namespace
+}  // namespace doppio
