@@ -178,8 +178,7 @@ void Exporter::trace() {
   }
   fuse(graph, kept, Purpose::inference);
   graph.prune(outputs_);
-  uses_ = graph.count_uses();
-  for (const Value output : outputs_) ++uses_[output.id()];
+  uses_ = graph.count_uses(outputs_);
 }
 
 void Exporter::evaluate_steady_values() {

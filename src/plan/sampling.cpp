@@ -73,9 +73,7 @@ void separate_sampling(Graph& graph, const Values& kept) {
   const std::vector<int> uses = graph.count_uses(kept);
   std::map<int, Value> samples;
   const auto is_separated = [&](Value x, const Window& window) {
-    const std::vector<Window>& windows = samplings[x.id()];
-    const auto alike = std::ranges::count(windows, window);
-    return skips_pixels(window) && alike == std::ssize(windows) && alike == uses[x.id()] &&
+    return std::ranges::count(samplings[x.id()], window) == uses[x.id()] &&
            unpooled_convolution(x.producer());
   };
   for (Node& node : graph.take_nodes()) {
