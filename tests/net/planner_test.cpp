@@ -12,16 +12,8 @@ using testing::IsEmpty;
 
 using Results = std::map<std::string, Floats>;
 
-double root_mean_square(const Floats& values) {
-  double squares = 0;
-  for (const double value : values) squares += value * value;
-  return std::sqrt(squares / static_cast<double>(values.size()));
-}
-
-double distance(Floats a, const Floats& b) {
-  for (size_t i = 0; i < a.size(); ++i) a[i] -= b.at(i);
-  return root_mean_square(a);
-}
+double root_mean_square(const Floats& values) { return norm_of(values) / std::sqrt(values.size()); }
+double distance(const Floats& a, const Floats& b) { return root_mean_square(difference(a, b)); }
 
 /// Gives a net the inputs, weights and output diffs that `seed` decides. Each input and weight is
 /// then moved by up to the fraction `nudge` of itself.
@@ -70,8 +62,12 @@ Results run(Net& net, uint32_t seed, float nudge = 0) {
 /// times the rounding error. A result may stray about as far as theirs do.
 class Reference {
  public:
-  Reference(const std::function<Net()>& make, Precision precision)
-      : exact_(make()), above_(make()), below_(make()), nudge_(nudge_for(precision)) {}
+  Reference(std::string prototxt, const std::function<Net()>& make, Precision precision)
+      : prototxt_(std::move(prototxt)),
+        exact_(make()),
+        above_(make()),
+        below_(make()),
+        nudge_(nudge_for(precision)) {}
 
   void expect_same(const Results& actual, uint32_t seed) {
     const Results exact = run(exact_, seed);
@@ -82,8 +78,9 @@ class Reference {
       if (name.starts_with("diff")) largest_diff = std::max(largest_diff, root_mean_square(values));
     }
     for (const auto& [name, values] : exact) {
+      const double terms = std::max(largest_diff, cancelled_terms(name, values));
       const double size =
-          std::max(root_mean_square(values), name.starts_with("diff") ? largest_diff / 4 : 0);
+          std::max(root_mean_square(values), name.starts_with("diff") ? terms / 4 : 0);
       const double spread =
           std::max(distance(above.at(name), values), distance(below.at(name), values));
       ASSERT_LE(distance(actual.at(name), values), 1.5 * spread + nudge_ * size)
@@ -92,11 +89,20 @@ class Reference {
   }
 
  private:
+  /// For the gradient of a bias that is zero but for rounding, the norm of what it sums. Else 0.
+  double cancelled_terms(const std::string& name, const Floats& values) {
+    const std::string top = name.substr(name.rfind(' ') + 1, name.find('[') - name.rfind(' ') - 1);
+    if (name != "diff of " + top + "[1]" || !prototxt_.contains("top: '" + top + "'")) return 0;
+    const double terms = norm_of(diff_of(exact_.blob(top)));
+    return norm_of(values) < 1e-5 * terms ? terms / std::sqrt(values.size()) : 0;
+  }
+
   static float nudge_for(Precision precision) {
     if (precision == Precision::fp32) return 2e-5f;  // Winograd's transforms lose two digits.
     return precision == Precision::bf16 ? 0x1p-6f : 0x1p-8f;
   }
 
+  std::string prototxt_;
   Net exact_, above_, below_;
   float nudge_;
 };
@@ -113,7 +119,7 @@ class RandomNets : public OnTarget {
     const std::string prototxt = random_net(seed);
     SCOPED_TRACE(text("net ", seed, ":\n", prototxt));
     const NetOptions plain{.phase = how.phase, .seed = how.seed, .optimize = false};
-    Reference reference([&] { return make_net(prototxt, plain); }, how.precision);
+    Reference reference(prototxt, [&] { return make_net(prototxt, plain); }, how.precision);
     Net net = make_net(prototxt, how);
     // A plan is recorded in its second run, and replayed from then on.
     for (uint32_t pass = 0; pass < 3; ++pass) {

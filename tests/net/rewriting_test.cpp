@@ -98,10 +98,6 @@ class Sketch {
   Values operands_, shown_;
 };
 
-double norm_of(const Floats& values) {
-  return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
-}
-
 class Rewriting : public OnTarget {
  protected:
   /// Returns the work of the rewritten plan.
@@ -117,10 +113,10 @@ class Rewriting : public OnTarget {
                              : precision == Precision::bf16 ? 0.15
                                                             : 0.05;
     for (auto [index, values] : std::views::enumerate(expected)) {
-      Floats error = actual.at(index);
-      std::ranges::transform(error, values, error.begin(), std::minus{});
       // The gradient of a bias before a batch norm is nothing but rounding errors.
-      EXPECT_LE(norm_of(error), tolerance * std::max(norm_of(values), 10.0)) << "result " << index;
+      EXPECT_LE(norm_of(difference(actual.at(index), values)),
+                tolerance * std::max(norm_of(values), 10.0))
+          << "result " << index;
     }
     return work;
   }
@@ -152,7 +148,7 @@ TEST_P(Rewriting, LeavesBatchNormsAfterOtherConvolutions) {
 
 TEST_P(Rewriting, ComputesOnlyThePixelsThatAStrideTakes) {
   const auto work = expect_same_results([](Sketch& net) {
-    const Value x = relu(net.operand({2, 16, 11, 8}));
+    const Value x = relu(net.operand({4, 16, 21, 18}));
     const Value inner = relu(net.convolution(x, 8, 3));
     const Value y = relu(net.convolution(inner, 16, 1) + x);
     return net.convolution(y, 24, 1, 2) + net.convolution(y, 24, 1, 2);

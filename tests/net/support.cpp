@@ -86,6 +86,17 @@ std::vector<std::pair<std::string, Blob>> all_params(Net& net) {
   return params;
 }
 
+double norm_of(const Floats& values) {
+  double squares = 0;
+  for (const double value : values) squares += value * value;
+  return std::sqrt(squares);
+}
+
+Floats difference(Floats a, const Floats& b) {
+  for (size_t i = 0; i < a.size(); ++i) a[i] -= b.at(i);
+  return a;
+}
+
 testing::Matcher<const Floats&> IsNear(const Floats& expected, float tolerance) {
   return testing::Pointwise(testing::FloatNear(tolerance), expected);
 }

@@ -58,6 +58,10 @@ void set_data(Blob blob, const Floats& values);
 /// The parameters of all layers, under names such as "conv1[0]".
 std::vector<std::pair<std::string, Blob>> all_params(Net& net);
 
+/// The root of the sum of squares.
+double norm_of(const Floats& values);
+Floats difference(Floats a, const Floats& b);
+
 /// Matches floats that are each within `tolerance` of the expected ones.
 testing::Matcher<const Floats&> IsNear(const Floats& expected, float tolerance = 1e-5f);
 

@@ -161,8 +161,12 @@ void normalize(const Executor& executor, const op::BatchNorm& norm, const Operan
   });
 }
 
+/// What follows a batch norm besides its activation. Each has a kernel of its own, since one for
+/// all would need twice the registers, and a GPU could keep half as many loads in flight.
+enum class Sequel { nothing, pooling, branches };
+
 /// Takes the gradient back through the pooling and the activation.
-template <class Access, int N>
+template <class Access, int N, Sequel kSequel>
 struct Unfusing {
   using Vector = typename Access::template Of<float>;
 
@@ -173,7 +177,7 @@ struct Unfusing {
   DOPPIO_INLINE Quad<N> operator()(const typename QuadMatrix<N>::Spot& at,
                                    const Quad<N>& centred) const {
     Quad<N> g;
-    if (norm.pooled) {
+    if (kSequel == Sequel::pooling) {
       const Quad<N> sum = multiply_add(centred, at.of(factor), at.of(beta));
       const Lanes<N> best = greatest(sum);
       Lanes<N> unclaimed = passed(best, dy.template load<N>(at.pooled_offset, at.count));
@@ -186,9 +190,11 @@ struct Unfusing {
       }
       return g;
     }
-    g = more_dy ? at.load(dy) + at.load(more_dy) : at.load(dy);
+    constexpr bool kBranches = kSequel == Sequel::branches;
+    g = kBranches && more_dy ? at.load(dy) + at.load(more_dy) : at.load(dy);
     if (norm.activation.is_identity()) return g;
-    const Quad<N> sum = y ? at.load(y) : multiply_add(centred, at.of(factor), at.of(beta));
+    const Quad<N> sum =
+        kBranches && y ? at.load(y) : multiply_add(centred, at.of(factor), at.of(beta));
     DOPPIO_UNROLL
     for (int k = 0; k < 4; ++k) g[k] = passed(sum[k], g[k]);
     return g;
@@ -199,24 +205,23 @@ struct Unfusing {
   }
 };
 
-template <class Access, class Executor>
-void normalize(const Executor& executor, const op::BatchNormGradient& gradient,
-               const Operands& io) {
+template <class Access, Sequel kSequel, class Executor>
+void norm_gradient(const Executor& executor, const op::BatchNorm& norm, const Operands& io) {
   constexpr int N = Executor::kLanes;
   using Vector = typename Access::template Of<float>;
-  const QuadMatrix<N> matrix(io.input(1).shape, gradient.forward.pooled);
+  const QuadMatrix<N> matrix(io.input(1).shape, norm.pooled);
   const Access x(io.in(1)), dx(io.out(0)), dresidual(io.out(3));
   const Vector mean(io.in(3)), variance(io.in(4)), factor(io.in(5));
   const Vector dgamma(io.out(1)), dbeta(io.out(2)), slope(Elements(io.launch.workspace, Type::f32));
-  const Unfusing<Access, N> unfuse{gradient.forward, Access(io.in(0)), Access(io.in(7)),
-                                   Access(io.in(2)), factor,           Vector(io.in(6))};
+  const Unfusing<Access, N, kSequel> unfuse{
+      norm, Access(io.in(0)), Access(io.in(7)), Access(io.in(2)), factor, Vector(io.in(6))};
 
   executor.template reduce<TwoSums<N>>(
       matrix.rows(), matrix.columns(), true,
       [=] DOPPIO_BODY(int64_t row, int64_t column) {
         const auto at = matrix.at(row, column);
         const Quad<N> centred = at.load(x) - at.of(mean), g = unfuse(at, centred);
-        if (dresidual) at.store(dresidual, g);
+        if (kSequel == Sequel::branches && dresidual) at.store(dresidual, g);
         return moments(g, centred, at.pixels);
       },
       [=] DOPPIO_BODY(int64_t column, const TwoSums<N>& sums) {
@@ -231,13 +236,23 @@ void normalize(const Executor& executor, const op::BatchNormGradient& gradient,
     const auto at = matrix.at(step);
     const Quad<N> centred = at.load(x) - at.of(mean);
     // The residual's gradient is the same thing in one tensor instead of three.
-    Quad<N> g = dresidual ? at.load(dresidual) : unfuse(at, centred);
+    Quad<N> g = kSequel == Sequel::branches && dresidual ? at.load(dresidual) : unfuse(at, centred);
     const Lanes<N> level = at.of(dbeta) * matrix.per_pixel(), tilt = at.of(slope),
                    scale = at.of(factor);
     DOPPIO_UNROLL
     for (int k = 0; k < 4; ++k) g[k] = (g[k] - level - centred[k] * tilt) * scale;
     at.store(dx, g);
   });
+}
+
+template <class Access, class Executor>
+void normalize(const Executor& executor, const op::BatchNormGradient& gradient,
+               const Operands& io) {
+  const op::BatchNorm& norm = gradient.forward;
+  if (norm.pooled) return norm_gradient<Access, Sequel::pooling>(executor, norm, io);
+  if (io.in(2) || io.in(7) || io.out(3))
+    return norm_gradient<Access, Sequel::branches>(executor, norm, io);
+  norm_gradient<Access, Sequel::nothing>(executor, norm, io);
 }
 
 template <class Executor, class Norm>
