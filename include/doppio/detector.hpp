@@ -23,6 +23,13 @@ struct Detection {
 /// Best first.
 using Detections = std::vector<Detection>;
 
+/// RGB pixels that lie elsewhere, laid out as an Image's.
+struct PixelView {
+  int width = 0;
+  int height = 0;
+  std::span<const uint8_t> pixels;
+};
+
 enum class Resize : uint8_t { stretch, letterbox };
 
 struct DetectorOptions {
@@ -62,6 +69,7 @@ class Detector {
   Detections detect(const Image& image);
   /// Any number of RGB images, of any sizes.
   std::vector<Detections> detect(std::span<const Image> images);
+  std::vector<Detections> detect(std::span<const PixelView> images);
 
  private:
   class Pipeline;

@@ -12,31 +12,32 @@ namespace {
 using Pixels = nb::ndarray<const uint8_t, nb::shape<-1, -1, 3>, nb::c_contig, nb::device::cpu>;
 using Picture = std::variant<Pixels, Path>;
 
-void load(const Picture& picture, Image& image) {
+/// A file is read into `decoded`.
+PixelView view_of(const Picture& picture, Image& decoded) {
   if (const auto* path = std::get_if<Path>(&picture)) {
-    image = read_image(*path, 3);
-    return;
+    decoded = read_image(*path, 3);
+    return {decoded.width, decoded.height, decoded.pixels};
   }
   const auto& pixels = std::get<Pixels>(picture);
   require(static_cast<int64_t>(pixels.size() / 3) <= io::kMaxImagePixels, "an image has at most ",
           io::kMaxImagePixels, " pixels");
-  image.height = static_cast<int>(pixels.shape(0));
-  image.width = static_cast<int>(pixels.shape(1));
-  image.channels = 3;
-  image.pixels.assign(pixels.data(), pixels.data() + pixels.size());
+  return {static_cast<int>(pixels.shape(1)),
+          static_cast<int>(pixels.shape(0)),
+          {pixels.data(), pixels.size()}};
 }
 
 struct DetectorHandle {
   Detector detector;
-  std::vector<Image> images;  // Kept, so that a stream of frames allocates nothing.
   Mutex mutex = make_mutex();
 
   /// For each picture, a list of (class, score, box).
   nb::list detect(const std::vector<Picture>& pictures) {
     const std::vector<Detections> results = without_gil(mutex, [&] {
-      images.resize(pictures.size());
-      for (size_t i = 0; i < pictures.size(); ++i) load(pictures[i], images[i]);
-      return detector.detect(images);
+      std::vector<Image> decoded(pictures.size());
+      std::vector<PixelView> views;
+      for (size_t i = 0; i < pictures.size(); ++i)
+        views.push_back(view_of(pictures[i], decoded[i]));
+      return detector.detect(views);
     });
     nb::list lists;
     for (const Detections& detections : results) {

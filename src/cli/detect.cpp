@@ -1,10 +1,10 @@
 #include <deque>
-#include <future>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.hpp"
 #include "cli/photos.hpp"
 #include "cli/table.hpp"
+#include "cli/workers.hpp"
 #include "core/parallel.hpp"
 #include "doppio/detector.hpp"
 #include "io/drawing.hpp"
@@ -92,7 +92,7 @@ class Run {
       std::vector<const Photo*> photos;
       std::vector<Image> images;
       while (taken_ < photos_.size() && std::ssize(images) < options.batch) {
-        decode_ahead(options.batch + thread_count());
+        decode_ahead(2 * options.batch + thread_count());
         attempt([&] {
           images.push_back(decoding_.front().get());
           photos.push_back(&photos_[taken_]);
@@ -122,8 +122,8 @@ class Run {
 
   void decode_ahead(size_t count) {
     while (decoding_.size() < count && taken_ + decoding_.size() < photos_.size()) {
-      decoding_.push_back(
-          std::async(std::launch::async, read_image, photos_[taken_ + decoding_.size()].path, 3));
+      const Photo& photo = photos_[taken_ + decoding_.size()];
+      decoding_.push_back(workers_.start([&photo] { return read_image(photo.path, 3); }));
     }
   }
 
@@ -132,7 +132,9 @@ class Run {
     if (photo.annotated_path.empty()) return;
     finish_drawings(thread_count());
     drawing_.push_back(
-        std::async(std::launch::async, annotate, photo, std::move(image), detections, names));
+        workers_.start([&photo, image = std::move(image), detections, names] mutable {
+          annotate(photo, std::move(image), detections, names);
+        }));
   }
 
   void finish_drawings(size_t all_but) {
@@ -145,6 +147,7 @@ class Run {
   std::deque<std::future<Image>> decoding_;
   std::deque<std::future<void>> drawing_;
   bool all_well_ = true;
+  Workers workers_{static_cast<size_t>(getenv("X_W") ? atoi(getenv("X_W")) : thread_count())};
 };
 
 }  // namespace

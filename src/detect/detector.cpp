@@ -64,7 +64,7 @@ void check_trained(Network& net, Network& trained) {
   }
 }
 
-Placement place(const Image& image, const Shape& input, Resize resize) {
+Placement place(const PixelView& image, const Shape& input, Resize resize) {
   const int64_t rows = input[2], cols = input[3];
   int64_t width = cols, height = rows;
   if (resize == Resize::letterbox && cols * image.height < rows * image.width) {
@@ -119,7 +119,7 @@ class Detector::Pipeline {
   }
 
   /// Appends the results for at most one batch.
-  void detect(std::span<const Image> images, std::vector<Detections>& results) {
+  void detect(std::span<const PixelView> images, std::vector<Detections>& results) {
     upload(images);
     std::vector<Found> found = run();
     std::ranges::sort(found, {}, [](const Found& box) {
@@ -153,14 +153,14 @@ class Detector::Pipeline {
     plan_ = nullptr;
   }
 
-  void upload(std::span<const Image> images) {
+  void upload(std::span<const PixelView> images) {
     const Shape& input = net_->input(net_->input_names()[0]).shape();
     auto* placements = ports_.placements->edit<Placement>();
     std::fill_n(placements, batch_, Placement{});
     std::vector<size_t> starts{0};
     for (size_t i = 0; i < images.size(); ++i) {
-      const Image& image = images[i];
-      require(image.width > 0 && image.height > 0 && image.channels == 3 &&
+      const PixelView& image = images[i];
+      require(image.width > 0 && image.height > 0 &&
                   std::ssize(image.pixels) == int64_t{3} * image.width * image.height,
               "a detector takes RGB images of width x height x 3 bytes");
       placements[i] = place(image, input, resize_);
@@ -174,12 +174,15 @@ class Detector::Pipeline {
       pixels_ = backend.allocate(pixel_bytes_);
       staging_ = backend.allocate_staging(pixel_bytes_);
     }
-    parallel_for(std::ssize(images), 1, [&](int64_t first, int64_t last) {
-      for (int64_t i = first; i < last; ++i) {
-        std::memcpy(staging_.get() + starts[i], images[i].pixels.data(), images[i].pixels.size());
-        placements[i].pixels = reinterpret_cast<const uint8_t*>(pixels_.get() + starts[i]);
-      }
-    });
+    parallel_for(std::ssize(images), getenv("X_G") ? atoi(getenv("X_G")) : 1,
+                 [&](int64_t first, int64_t last) {
+                   for (int64_t i = first; i < last; ++i) {
+                     std::memcpy(staging_.get() + starts[i], images[i].pixels.data(),
+                                 images[i].pixels.size());
+                     placements[i].pixels =
+                         reinterpret_cast<const uint8_t*>(pixels_.get() + starts[i]);
+                   }
+                 });
     backend.copy(pixels_.get(), staging_.get(), starts.back());
   }
 
@@ -240,6 +243,12 @@ Detections Detector::detect(const Image& image) {
 }
 
 std::vector<Detections> Detector::detect(std::span<const Image> images) {
+  std::vector<PixelView> views;
+  for (const Image& image : images) views.push_back({image.width, image.height, image.pixels});
+  return detect(views);
+}
+
+std::vector<Detections> Detector::detect(std::span<const PixelView> images) {
   std::vector<Detections> results;
   while (!images.empty()) {
     const size_t count = std::min<size_t>(images.size(), pipeline_->batch());

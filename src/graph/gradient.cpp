@@ -130,12 +130,8 @@ Values rule(const op::Convolution& op, const Backward& pass) {
   const Value filter = pass.x(1);
   const Shape per_channel = Shape::ones(dy.rank()).with(1, dy.dim(1));
   const Value dfilter = filter_gradient(pass.x(), dy, filter.shape(), op.window, op.groups);
-  // A batch norm takes the bias out again with the mean.
-  const Node& next = dy.producer();
-  const bool cancels =
-      std::holds_alternative<op::BatchNormGradient>(next.op) && dy == next.outputs[0];
-  const Value dbias = cancels ? Value{} : reshape(reduce(dy, per_channel), {dy.dim(1)});
-  return {data_gradient(dy, filter, op.window, op.groups), dfilter, dbias, dy};
+  return {data_gradient(dy, filter, op.window, op.groups), dfilter,
+          reshape(reduce(dy, per_channel), {dy.dim(1)}), dy};
 }
 
 Values rule(const op::DataGradient& op, const Backward& pass) {

@@ -19,8 +19,8 @@ double gain(Value x, Value y) {
 
 bool is_foldable(const Node& norm, const Node& convolution) {
   const auto* how = std::get_if<op::Convolution>(&convolution.op);
-  return how && how->activation.is_identity() && !convolution.input(kResidual) &&
-         !std::get<op::BatchNorm>(norm.op).pooled &&
+  return how && how->activation.is_identity() && !convolution.input(kShift) &&
+         !convolution.input(kResidual) && !std::get<op::BatchNorm>(norm.op).pooled &&
          has_plain_gradients(how->window, how->groups, convolution.inputs[0], norm.inputs[0]);
 }
 
@@ -29,7 +29,7 @@ Values folded(const Node& norm, const Node& convolution) {
   const auto& how = std::get<op::BatchNorm>(norm.op);
   const Window& window = std::get<op::Convolution>(convolution.op).window;
   const Value x = convolution.inputs[0], filter = convolution.inputs[kFactor];
-  const Value matrix = flatten(filter, 1), bias = convolution.inputs[kShift];
+  const Value matrix = flatten(filter, 1);
   const int64_t inputs = x.dim(1);
 
   Graph& graph = x.graph();
@@ -44,7 +44,7 @@ Values folded(const Node& norm, const Node& convolution) {
   const Value y = emit(op::Convolution{window, 1, how.activation},
                        {x, reshape(fold[0], filter.shape()), fold[1], norm.inputs[kResidual]},
                        norm.outputs[0].shape());
-  return {y, bias ? fold[2] + bias : fold[2], fold[3]};
+  return {y, fold[2], fold[3]};
 }
 
 }  // namespace

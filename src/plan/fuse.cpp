@@ -147,6 +147,25 @@ class Fuser {
     return add && add->first == 1 && add->second == 1 && anchor.add(node.inputs[1 - index]);
   }
 
+  /// A batch norm takes a convolution's bias out again, so the bias is added to the mean alone. It
+  /// then needs no gradient, and costs 16-bit sums none of their digits.
+  bool bypass_bias(const Node& node) const {
+    if (!std::holds_alternative<op::BatchNorm>(node.op)) return false;
+    Node& source = node.inputs[0].producer();
+    const auto* convolution = std::get_if<op::Convolution>(&source.op);
+    if (!convolution || !convolution->activation.is_identity() || !source.input(kShift) ||
+        uses_[node.inputs[0].id()] != 1) {
+      return false;
+    }
+    std::vector<Tensor> tensors;
+    for (const Value y : node.outputs) tensors.push_back(y.tensor());
+    Graph& graph = node.inputs[0].graph();
+    Values results = graph.add(node.op, node.inputs, tensors);
+    results[1] = results[1] + std::exchange(source.inputs[kShift], {});
+    for (size_t i = 0; i < results.size(); ++i) graph.redirect(results[i], node.outputs[i]);
+    return true;
+  }
+
  private:
   Purpose purpose_;
   std::vector<int> uses_;
@@ -164,7 +183,7 @@ void fuse(Graph& graph, const Values& kept, Purpose purpose) {
     const size_t absorber = fuser.absorb(node, later) ? later : 1 - later;
     if (absorber == later || fuser.absorb(node, absorber)) {
       graph.redirect(node.inputs[absorber], node.outputs[0]);
-    } else {
+    } else if (!fuser.bypass_bias(node)) {
       graph.append(std::move(node));
     }
   }

@@ -126,6 +126,7 @@ Plan::Plan(Graph& graph, std::shared_ptr<Backend> backend, const PlanOptions& op
   if (backend_->is_host() && options.optimize) cut_batches(jobs);
   check_fits(graph, jobs, storage, backend_->capacity());
   jobs = repeat_for_slices(choose_kernels(std::move(jobs), storage, tuner), storage);
+  if (!backend_->is_host()) queue_large_jobs(jobs, storage);
 
   const MemoryMap map = map_memory(jobs, storage, recycling_for(*backend_, options));
   bytes_ = total_bytes(map, storage);

@@ -158,6 +158,18 @@ std::vector<Job> choose_kernels(std::vector<Job> drafts, Storage& storage, Tuner
   return jobs;
 }
 
+void queue_large_jobs(std::vector<Job>& jobs, const Storage& storage) {
+  const size_t kLarge = (getenv("X_FILL") ? atoi(getenv("X_FILL")) : 32) * size_t{1 << 20};
+  int previous = -1;
+  for (int index = 0; index < std::ssize(jobs); ++index) {
+    size_t bytes = 0;
+    for (const Place place : all_places(jobs[index])) bytes += storage.blocks[place.block].bytes;
+    if (bytes < kLarge) continue;
+    if (previous >= 0) jobs[index].after.push_back(previous);
+    previous = index;
+  }
+}
+
 MemoryMap map_memory(std::vector<Job>& jobs, const Storage& storage, Recycling recycling) {
   const size_t count = storage.blocks.size();
   std::vector<std::vector<int>> users(count), writers(count), predecessors(count);

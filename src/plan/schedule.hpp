@@ -34,6 +34,10 @@ std::vector<Job> list_jobs(Graph& graph, const Storage& storage, bool allow_tf32
 /// Adds the packing and the blocks that the chosen kernels need, and sorts the jobs by stage.
 std::vector<Job> choose_kernels(std::vector<Job> drafts, Storage& storage, Tuner& tuner);
 
+/// Lets the jobs that fill a GPU alone wait for each other. Side by side they would take longer:
+/// each divides its work evenly among all multiprocessors, and counts on what is in the cache.
+void queue_large_jobs(std::vector<Job>& jobs, const Storage& storage);
+
 struct MemoryMap {
   size_t bytes = 0;
   std::vector<size_t> offsets;  ///< Of the blocks that have no buffer.

@@ -187,6 +187,9 @@ TEST_P(HopperConvolution, ComputesDataGradients) {
 TEST_P(HopperConvolution, ComputesThinFilterGradients) {
   expect_right_filter_gradients(square_conv(3, 37, 70, 3, 16, 3));
   expect_right_filter_gradients(square_conv(2, 45, 41, 3, 64, 7, 2));
+  expect_right_filter_gradients(square_conv(2, 23, 168, 3, 32, 7, 2));
+  expect_right_filter_gradients(square_conv(3, 28, 28, 1, 20, 5));
+  expect_right_filter_gradients(square_conv(2, 21, 30, 16, 24, 3, 2));
   expect_right_filter_gradients(padded(square_conv(5, 12, 12, 20, 50, 5), 0));
   expect_right_filter_gradients(padded(square_conv(2, 17, 19, 16, 40, 3), 2, 2));
   expect_right_filter_gradients(in_concatenations(square_conv(2, 9, 7, 24, 144, 1)));

@@ -37,7 +37,6 @@ std::shared_ptr<CUgraphExec_st> capture(std::span<const Step> steps, cudaStream_
     for (const Step& step : steps) {
       Nodes waits;
       for (const int i : step.after) waits.insert(waits.end(), ends[i].begin(), ends[i].end());
-      if (getenv("X_LINEAR") && !ends.empty()) waits = ends.back();
       ends.push_back(capture_step(step, std::move(waits), stream));
     }
   } catch (...) {

@@ -35,10 +35,7 @@ void transpose(const Executor& executor, std::vector<Walk<2>::Axis> axes, size_t
     const int width = static_cast<int>(cols - col < N ? cols - col : N);
     const auto matrix = matrices.at(step);
     Lanes<N> lines[N];
-    DOPPIO_UNROLL
-    for (int i = 0; i < N; ++i) {
-      if (i < height) lines[i] = x.load<N>(matrix.offset[1] + (row + i) * x_pitch + col, width);
-    }
+    x.load_square(lines, matrix.offset[1] + row * x_pitch + col, x_pitch, height, width);
     DOPPIO_UNROLL
     for (int j = 0; j < N; ++j) {
       Lanes<N> column;

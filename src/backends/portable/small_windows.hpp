@@ -2,7 +2,7 @@
 
 #include <cfloat>
 
-#include "backends/portable/operands.hpp"
+#include "backends/portable/pool.hpp"
 #include "backends/portable/stencil.hpp"
 
 // Max pooling and LRN for their usual windows. With the size fixed, every load is unconditional,
@@ -49,37 +49,48 @@ void small_max_pool(const Executor& executor, const Window& window, const Operan
   });
 }
 
-/// `kCovers` is how many windows may lie on one input along an axis.
-template <class Access, int kCovers, class Executor>
-void small_max_pool_gradient(const Executor& executor, const Window& window, const Operands& io) {
-  constexpr int N = Executor::kLanes;
-  const PixelWalk walk(io.output().shape, N);
+/// A step takes a block of kStride x kStride pixels of the padded input. The same windows lie on
+/// all of them, each with a tap that is known at compile time. A window of one pixel records no
+/// taps.
+template <class Access, int kSize, int kStride, class Executor>
+void small_pool_gradient(const Executor& executor, const Window& window, const Operands& io) {
+  constexpr int N = Executor::kLanes, kCovers = (kSize + kStride - 1) / kStride;
+  const Sweep rows = window.rows, cols = window.cols;
   const auto channels = static_cast<int>(io.output().shape[1]);
+  const PixelWalk walk({io.output().shape[0], channels, ceil_div(rows.in + rows.pad, kStride),
+                        ceil_div(cols.in + cols.pad, kStride)},
+                       N);
   const Access dy(io.in(0)), dx(io.out());
   const typename Access::template Of<uint8_t> taps(io.in(1));
-  const Sweep rows = window.rows, cols = window.cols;
 
   executor.for_each(walk.steps(), [=] DOPPIO_BODY(int64_t step) {
     const auto at = walk.at(step);
     const int64_t start = at.image * rows.out * cols.out * channels + at.channel;
-    Lanes<N> sum;
+    Lanes<N> sums[kStride * kStride];
     DOPPIO_UNROLL
     for (int cover = 0; cover < kCovers * kCovers; ++cover) {
-      // The strides are 1 or 2.
-      const int row = ((at.row + rows.pad) >> (rows.stride - 1)) - cover / kCovers;
-      const int col = ((at.col + cols.pad) >> (cols.stride - 1)) - cover % kCovers;
-      const int down = at.row + rows.pad - row * rows.stride;
-      const int right = at.col + cols.pad - col * cols.stride;
+      const int row = at.row - cover / kCovers, col = at.col - cover % kCovers;
       const int near_row = clamped(row, rows.out), near_col = clamped(col, cols.out);
-      const bool covers =
-          row == near_row && col == near_col && down < rows.size && right < cols.size;
-      const auto tap = static_cast<float>(covers ? down * cols.size + right : -1);
       const int64_t position = start + (near_row * cols.out + near_col) * channels;
-      sum = sum + each([&](float g, float chosen) { return chosen == tap ? g : 0; },
-                       dy.template load<N>(position, at.count),
-                       taps.template load<N>(position, at.count));
+      const Lanes<N> given = dy.template load<N>(position, at.count);
+      const Lanes<N> chosen = kSize > 1 ? taps.template load<N>(position, at.count) : Lanes<N>{};
+      DOPPIO_UNROLL
+      for (int i = 0; i < kStride * kStride; ++i) {
+        const int down = cover / kCovers * kStride + i / kStride;
+        const int right = cover % kCovers * kStride + i % kStride;
+        if (down >= kSize || right >= kSize) continue;
+        const int tap = row == near_row && col == near_col ? down * kSize + right : -1;
+        sums[i] = sums[i] + where_tap(given, chosen, tap);
+      }
     }
-    dx.store(at.pixel * channels + at.channel, sum, at.count);
+    DOPPIO_UNROLL
+    for (int i = 0; i < kStride * kStride; ++i) {
+      const int row = at.row * kStride + i / kStride - rows.pad;
+      const int col = at.col * kStride + i % kStride - cols.pad;
+      if (!rows.inside(row) || !cols.inside(col)) continue;
+      dx.store(((at.image * rows.in + row) * cols.in + col) * channels + at.channel, sums[i],
+               at.count);
+    }
   });
 }
 
@@ -114,15 +125,15 @@ void usual_lrn(const Executor& executor, const op::Lrn& lrn, const Operands& io)
   });
 }
 
-/// Whether the window is 2x2 or 3x3 with a stride of 1 or 2, and always touches the input.
+/// Whether the window is a square of at most 3x3 with a stride of 1 or 2, and always touches the
+/// input.
 inline bool is_small(const Window& window, const Tensor& input) {
   const auto suits = [&](const Sweep& sweep) {
     return sweep.size == window.rows.size && sweep.stride == window.rows.stride &&
            sweep.source(sweep.out - 1, 0) < sweep.in;
   };
-  return window.is_planar() && (window.rows.size == 2 || window.rows.size == 3) &&
-         window.rows.stride <= 2 && suits(window.rows) && suits(window.cols) &&
-         2 * input.strides()[0] < INT32_MAX;
+  return window.is_planar() && window.rows.size <= 3 && window.rows.stride <= 2 &&
+         suits(window.rows) && suits(window.cols) && 2 * input.strides()[0] < INT32_MAX;
 }
 
 template <class Executor>
@@ -138,7 +149,7 @@ WindowKernel<Executor> choose_small(const Task& task) {
     return bind(stencil<Executor>, task.conv_problem());
   }
   if (const auto* pool = std::get_if<op::Pool>(&task.op)) {
-    if (pool->kind != op::Pool::Kind::max || task.outputs[2] ||
+    if (pool->kind != op::Pool::Kind::max || task.outputs[2] || pool->window.taps() == 1 ||
         !is_small(pool->window, *task.inputs[0]))
       return {};
     const std::array kernels{
@@ -147,12 +158,14 @@ WindowKernel<Executor> choose_small(const Task& task) {
     return bind(kernels[pool->window.rows.size - 2 + (task.outputs[1] ? 2 : 0)], pool->window);
   }
   if (const auto* pool = std::get_if<op::PoolGradient>(&task.op)) {
-    if (!task.inputs[1] || !is_small(pool->window, *task.outputs[0])) return {};
-    const std::array kernels{small_max_pool_gradient<Access, 1, Executor>,
-                             small_max_pool_gradient<Access, 2, Executor>,
-                             small_max_pool_gradient<Access, 3, Executor>};
-    return bind(kernels[ceil_div(pool->window.rows.size, pool->window.rows.stride) - 1],
-                pool->window);
+    const Window& window = pool->window;
+    if (task.inputs[1].has_value() != (window.taps() > 1) || !is_small(window, *task.outputs[0]))
+      return {};
+    const std::array kernels{
+        small_pool_gradient<Access, 1, 1, Executor>, small_pool_gradient<Access, 1, 2, Executor>,
+        small_pool_gradient<Access, 2, 1, Executor>, small_pool_gradient<Access, 2, 2, Executor>,
+        small_pool_gradient<Access, 3, 1, Executor>, small_pool_gradient<Access, 3, 2, Executor>};
+    return bind(kernels[2 * (window.rows.size - 1) + window.rows.stride - 1], window);
   }
   const auto* lrn = std::get_if<op::Lrn>(&task.op);
   if (!lrn || lrn->size != 5 || lrn->beta != 0.75f ||
