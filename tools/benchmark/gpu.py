@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
+import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,14 +21,26 @@ class Result:
     megabytes: float
 
 
-def time_doppio(workload: str, options: argparse.Namespace) -> tuple[Result, float]:
-    name, trains, batch = parse_workload(workload)
+def device_flags(trains: bool, options: argparse.Namespace) -> tuple[str, list[str]]:
     precision = "fp32" if options.fp32 else "bf16" if trains else "fp16"
-    device = [f"--gpu={options.gpu}", f"--precision={precision}", "--tune"]
+    return precision, [f"--gpu={options.gpu}", f"--precision={precision}", "--tune"]
+
+
+def check_doppio(workload: str, options: argparse.Namespace) -> float:
+    name, trains, batch = parse_workload(workload)
+    precision, device = device_flags(trains, options)
     with tempfile.TemporaryDirectory() as folder:
         net = Net(name, options.doppio, Path(folder))
         error = (training_error if trains else inference_error)(net, batch, device)
-        require_accuracy(workload, error, precision)
+    require_accuracy(workload, error, precision)
+    return error
+
+
+def time_doppio(workload: str, options: argparse.Namespace) -> Result:
+    name, trains, batch = parse_workload(workload)
+    _, device = device_flags(trains, options)
+    with tempfile.TemporaryDirectory() as folder:
+        net = Net(name, options.doppio, Path(folder))
         subject = (
             ["--solver", net.solver(batch, "base_lr: 0.001", draws=False)]
             if trains
@@ -33,24 +48,49 @@ def time_doppio(workload: str, options: argparse.Namespace) -> tuple[Result, flo
         )
         timing = run(options.doppio, "time", *subject, *device, "--iterations=150", "--json")
     report = json.loads(timing.stdout)
-    return Result(report["step_ms" if trains else "forward_ms"], report["memory_mb"]), error
+    return Result(report["step_ms" if trains else "forward_ms"], report["memory_mb"])
 
 
-def time_peer(workload: str, options: argparse.Namespace) -> Result:
-    """The fastest of the peer's variants."""
-    variants = [f"{workload}:{variant}" for variant in options.variants.split(",")]
-    printed = run(sys.executable, options.peer, *variants, *["--fp32"] * options.fp32).stdout
+def peer_runs(workloads: list[str], options: argparse.Namespace) -> list[str]:
+    return [
+        f"{workload}:{variant}"
+        for workload in (workloads if options.peer else [])
+        for variant in options.variants.split(",")
+        if variant != "autotune" or options.autotune in workload
+    ]
+
+
+def peer_command(runs: list[str], options: argparse.Namespace) -> list[str]:
+    return [sys.executable, options.peer, *runs, *["--fp32"] * options.fp32]
+
+
+def check_and_compile(options: argparse.Namespace) -> list[float]:
+    """While Doppio's results are checked, the peer's runs fill PyTorch's cache side by side."""
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for each in peer_runs(options.workloads, options):
+            command = ["nice", *peer_command([each], options)]
+            pool.submit(subprocess.run, command, capture_output=True, check=False)
+        return [check_doppio(workload, options) for workload in options.workloads]
+
+
+def time_peer(options: argparse.Namespace) -> dict[str, Result]:
+    """The fastest variant for each workload."""
+    runs = peer_runs(options.workloads, options)
+    printed = run(*peer_command(runs, options)).stdout if runs else ""
     reports = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
-    best = min(reports, key=lambda report: float(report["ms"]))
-    return Result(best["ms"], best["peak_mb"])
+    return {
+        report["workload"].rpartition(":")[0]: Result(report["ms"], report["peak_mb"])
+        for report in sorted(reports, key=lambda report: -float(report["ms"]))
+    }
 
 
 def compare(options: argparse.Namespace) -> None:
+    errors = check_and_compile(options)
+    peers = time_peer(options)
     print("| Workload | Error | Doppio ms | MiB | Peer ms | MiB | Ratio |\n" + "| --- " * 7 + "|")
-    for workload in options.workloads:
-        ours, error = time_doppio(workload, options)
+    for workload, error in zip(options.workloads, errors, strict=True):
+        ours = time_doppio(workload, options)
         cells = [Path(workload).name, f"{error:.1e}", f"{ours.ms:.4f}", f"{ours.megabytes:.0f}"]
-        if options.peer:
-            peer = time_peer(workload, options)
+        if peer := peers.get(workload):
             cells += [f"{peer.ms:.4f}", f"{peer.megabytes:.0f}", f"{peer.ms / ours.ms:.2f}"]
         print("|", " | ".join(cells + [""] * (7 - len(cells))), "|", flush=True)

@@ -21,6 +21,7 @@ struct Strips {
   Grid<kRows, kCols> grid;
   Divider by_vectors;
   bool constant_filter;
+  Lookahead of_source, of_gate;
 };
 
 /// A thread's strip and weights. Once it is made, the thread may read and write.
@@ -44,6 +45,9 @@ struct Share {
           *reinterpret_cast<const float4*>(strips.filter + tap * strips.output.channels + channel);
     }
     wait_for_earlier_kernels();
+    if (threadIdx.x > 0) return;
+    strips.of_source.pass(blockIdx.x);
+    strips.of_gate.pass(blockIdx.x);
   }
 
   template <class Vector>
@@ -154,26 +158,32 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 /// `kernel_for` gives the kernel for an element type. It reads images like `source`, and writes
-/// those that `conv` calls y.
+/// those that `conv` calls y, of `out_pixels` each.
 template <int kRows, int kCols, class KernelFor>
-void offer(const Convolution& conv, Images source, Grid<kRows, kCols> grid, int instructions,
-           KernelFor kernel_for, Offers& offers) {
+void offer(const Convolution& conv, Images source, int out_pixels, Grid<kRows, kCols> grid,
+           int instructions, KernelFor kernel_for, Offers& offers) {
   const int channels = conv.out_channels;
   const int64_t threads = int64_t{grid.count()} * (channels / kLanes);
   if (threads > INT_MAX - kThreads) return;
+  const int blocks = ceil_div(threads, kThreads);
 
   const auto build = [=](auto element) {
-    const Launcher launcher(kernel_for(element), ceil_div(threads, kThreads), kThreads);
+    const Launcher launcher(kernel_for(element), blocks, kThreads);
     const Launcher packer(pack_taps, dim3(ceil_div(channels, kThreads), kTaps), kThreads);
     const auto run = [=](const Launch& launch) {
-      launcher(launch, {{launch.in<uint16_t>(0), source.rows, source.cols, source.pitch},
+      const Output output = Output::of(conv, launch);
+      const Images x{launch.in<uint16_t>(0), source.rows, source.cols, source.pitch};
+      const Images gate{output.gate, 1, out_pixels, channels};
+      launcher(launch, {x,
                         launch.in<float>(1),
-                        Output::of(conv, launch),
+                        output,
                         conv.window.rows,
                         conv.window.cols,
                         grid,
                         Divider(channels / kLanes),
-                        conv.constant_filter});
+                        conv.constant_filter,
+                        {x, conv.batch, blocks, 1},
+                        {gate, conv.batch, blocks, 1}});
     };
     const auto pack = [=](const Launch& launch) {
       packer(launch, launch.in<float>(0), launch.out<float>(), conv.filter, channels);
@@ -194,7 +204,7 @@ void offer_forward(const Convolution& conv, Offers& offers) {
   const Sweep cols = conv.window.cols;
   const int loads = reach(kRows, kStride) * reach(kCols, kStride);
   offer(
-      conv, {nullptr, rows.in, cols.in, conv.in_pitch},
+      conv, {nullptr, rows.in, cols.in, conv.in_pitch}, rows.out * cols.out,
       Grid<kRows, kCols>(conv.batch, rows.out, cols.out), 150 + 8 * loads + 64 * kRows * kCols,
       [gated = conv.has_gate]<class T>(T) {
         return gated ? depthwise_convolution<T, kStride, kRows, kCols, true>
@@ -210,7 +220,8 @@ void offer_backward(Convolution conv, Offers& offers) {
   const Sweep cols = conv.window.cols;
   const Images dy{nullptr, rows.out, cols.out, std::exchange(conv.out_pitch, conv.in_pitch)};
   offer(
-      conv, dy, Grid<kRows, kCols>(conv.batch, rows.in + rows.pad, cols.in + cols.pad),
+      conv, dy, rows.in * cols.in,
+      Grid<kRows, kCols>(conv.batch, rows.in + rows.pad, cols.in + cols.pad),
       150 + 28 * kRows * kCols,
       [gated = conv.has_gate]<class T>(T) {
         return gated ? strided_depthwise_gradient<T, kRows, kCols, true>
