@@ -25,7 +25,10 @@ def main() -> None:
     on_gpu.add_argument("--gpu", type=int, default=0)
     on_gpu.add_argument("--variants", default="compile,autotune", help="the peer's, to try")
     on_gpu.add_argument(
-        "--autotune", default="", metavar="TEXT", help="try that slow variant only on workloads with TEXT"
+        "--autotune",
+        default="",
+        metavar="TEXT",
+        help="try that slow variant only on workloads with TEXT",
     )
     on_gpu.add_argument("--fp32", action="store_true", help="instead of 16-bit operands")
     on_cpu = parser.add_argument_group("on the CPU")
