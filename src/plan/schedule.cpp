@@ -1,6 +1,7 @@
 #include "plan/schedule.hpp"
 
 #include <algorithm>
+#include <bitset>
 #include <ranges>
 #include <set>
 
@@ -22,22 +23,23 @@ Stage stage_of(const Node& node, const Storage& storage, const std::vector<int>&
   return from_user && y.tensor().wider_pitch == 0 ? Stage::convert_inputs : Stage::main;
 }
 
-/// Drops each wait that another of the same job's waits implies.
+/// Drops each wait that another of the same job's waits implies. It looks only so far back, to
+/// stay linear in the number of jobs.
 void drop_implied_waits(std::span<Job> jobs) {
-  constexpr size_t kBits = 64;
-  std::vector<std::vector<uint64_t>> ancestors(jobs.size());
+  constexpr size_t kHorizon = 4096;
+  std::vector<std::bitset<kHorizon>> ancestors(std::min(jobs.size(), kHorizon));  // A ring.
   for (size_t index = 0; index < jobs.size(); ++index) {
-    std::vector<uint64_t>& reached = ancestors[index];
-    reached.resize(index / kBits + 1);
+    std::bitset<kHorizon> reached;  // By their distance from this job.
     std::vector<int> waits = std::exchange(jobs[index].after, {});
     std::ranges::sort(waits, std::greater{});
+    waits.erase(std::ranges::unique(waits).begin(), waits.end());
     for (const int wait : waits) {
-      const uint64_t bit = uint64_t{1} << wait % kBits;
-      if ((reached[wait / kBits] & bit) != 0) continue;
+      const size_t distance = index - wait;
+      if (distance < kHorizon && reached[distance]) continue;
       jobs[index].after.push_back(wait);
-      reached[wait / kBits] |= bit;
-      std::ranges::transform(ancestors[wait], reached, reached.begin(), std::bit_or{});
+      if (distance < kHorizon) reached |= ancestors[wait % kHorizon] << distance;
     }
+    ancestors[index % kHorizon] = reached.set(0);
   }
 }
 
