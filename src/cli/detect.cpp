@@ -147,7 +147,8 @@ class Run {
   std::deque<std::future<Image>> decoding_;
   std::deque<std::future<void>> drawing_;
   bool all_well_ = true;
-  Workers workers_{static_cast<size_t>(getenv("X_W") ? atoi(getenv("X_W")) : thread_count())};
+  // Where there are many cores, feeding the detector takes one of them.
+  Workers workers_{static_cast<size_t>(thread_count() - thread_count() / 16)};
 };
 
 }  // namespace

@@ -174,7 +174,7 @@ class Detector::Pipeline {
       pixels_ = backend.allocate(pixel_bytes_);
       staging_ = backend.allocate_staging(pixel_bytes_);
     }
-    parallel_for(std::ssize(images), getenv("X_G") ? atoi(getenv("X_G")) : 1,
+    parallel_for(std::ssize(images), 1,
                  [&](int64_t first, int64_t last) {
                    for (int64_t i = first; i < last; ++i) {
                      std::memcpy(staging_.get() + starts[i], images[i].pixels.data(),

@@ -161,15 +161,16 @@ std::vector<Job> choose_kernels(std::vector<Job> drafts, Storage& storage, Tuner
 }
 
 void queue_large_jobs(std::vector<Job>& jobs, const Storage& storage) {
-  const size_t kLarge = (getenv("X_FILL") ? atoi(getenv("X_FILL")) : 32) * size_t{1 << 20};
-  int previous = -1;
-  for (int index = 0; index < std::ssize(jobs); ++index) {
+  // A launch takes as long as moving this many bytes.
+  constexpr size_t kLaunch = size_t{6} << 20, kLarge = size_t{32} << 20;
+  size_t large = 0, small = 0;
+  for (const Job& job : jobs) {
     size_t bytes = 0;
-    for (const Place place : all_places(jobs[index])) bytes += storage.blocks[place.block].bytes;
-    if (bytes < kLarge) continue;
-    if (previous >= 0) jobs[index].after.push_back(previous);
-    previous = index;
+    for (const Place place : all_places(job)) bytes += storage.blocks[place.block].bytes;
+    if (job.stage == Stage::main) (bytes < kLarge ? small : large) += kLaunch + bytes;
   }
+  if (getenv("X_L") ? !atoi(getenv("X_L")) : large < 4 * small) return;
+  for (int index = 1; index < std::ssize(jobs); ++index) jobs[index].after.push_back(index - 1);
 }
 
 MemoryMap map_memory(std::vector<Job>& jobs, const Storage& storage, Recycling recycling) {

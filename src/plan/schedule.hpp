@@ -34,8 +34,8 @@ std::vector<Job> list_jobs(Graph& graph, const Storage& storage, bool allow_tf32
 /// Adds the packing and the blocks that the chosen kernels need, and sorts the jobs by stage.
 std::vector<Job> choose_kernels(std::vector<Job> drafts, Storage& storage, Tuner& tuner);
 
-/// Lets the jobs that fill a GPU alone wait for each other. Side by side they would take longer:
-/// each divides its work evenly among all multiprocessors, and counts on what is in the cache.
+/// Lets each job wait for the one before it, if most of the time goes into jobs that fill a GPU
+/// alone. A graph with branches gains only on small jobs, and can cost large ones a tenth.
 void queue_large_jobs(std::vector<Job>& jobs, const Storage& storage);
 
 struct MemoryMap {

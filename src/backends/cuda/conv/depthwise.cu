@@ -182,8 +182,8 @@ void offer(const Convolution& conv, Images source, int out_pixels, Grid<kRows, k
                         grid,
                         Divider(channels / kLanes),
                         conv.constant_filter,
-                        {x, conv.batch, blocks, 1},
-                        {gate, conv.batch, blocks, 1}});
+                        {x, conv.batch, blocks},
+                        {gate, conv.batch, blocks}});
     };
     const auto pack = [=](const Launch& launch) {
       packer(launch, launch.in<float>(0), launch.out<float>(), conv.filter, channels);

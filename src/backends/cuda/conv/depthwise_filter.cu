@@ -49,13 +49,8 @@ struct StripProducts {
   Images x, dy;
   Sweep rows, cols;
   Grid<kRows, kCols> grid;
-  Lookahead of_x, of_dy;
 
   __device__ Products<T, kStride, kRows, kCols> operator()(int64_t index, int64_t vector) const {
-    if (vector == 0) {
-      of_x.pass(index);
-      of_dy.pass(index);
-    }
     const Origin origin = grid[index];
     const int channel = vector * kLanes;
     return {{x, {origin.image, rows.source(origin.row, 0), cols.source(origin.col, 0)}, channel},
@@ -87,13 +82,7 @@ void offer_strips(const Convolution& conv, Offers& offers) {
       const Images dy{launch.in<uint16_t>(1), rows.out, cols.out, conv.out_pitch};
       Executor{launch.stream, launch.workspace}.reduce<FilterSums>(
           grid.count(), conv.groups / kLanes, true,
-          StripProducts<T, kStride, kRows, kCols>{x,
-                                                  dy,
-                                                  rows,
-                                                  cols,
-                                                  grid,
-                                                  {x, conv.batch, grid.count(), -1},
-                                                  {dy, conv.batch, grid.count(), -1}},
+          StripProducts<T, kStride, kRows, kCols>{x, dy, rows, cols, grid},
           StoreSums{launch.out<float>()});
     };
     return Kernel{run, Executor::kScratchBytes};

@@ -64,28 +64,27 @@ struct Images {
 /// too few registers to keep enough loads in flight for the latency of the main memory.
 class Lookahead {
  public:
-  /// The work has `parts`, which run in their order if `direction` is 1 and backwards if it is -1.
-  Lookahead(const Images& images, int batch, int parts, int direction)
+  /// The work has `parts`, which run in their order.
+  Lookahead(const Images& images, int batch, int parts)
       : data_(reinterpret_cast<const char*>(images.data)),
         bytes_(data_ ? int64_t{2} * (batch * images.rows * images.cols - 1) * images.pitch : 0),
-        part_bytes_(round_up(ceil_div(bytes_, parts), 16)),
-        distance_(direction * (getenv("X_AHEAD") ? atoi(getenv("X_AHEAD")) : 6) * (1 << 20)) {
-    if (distance_ == 0) bytes_ = 0;
-  }
+        part_bytes_(round_up(ceil_div(bytes_, parts), 16)) {}
 
   /// One thread calls this as it begins a part.
   __device__ void pass(int part) const {
 #if __CUDA_ARCH__ >= 900
-    const int64_t start = part * part_bytes_ + distance_;
-    if (start < 0 || start + part_bytes_ >= bytes_) return;
+    const int64_t start = part * part_bytes_ + kDistance;
+    if (start + part_bytes_ >= bytes_) return;
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(data_ + start),
                  "r"(static_cast<int>(part_bytes_)));
 #endif
   }
 
  private:
+  static constexpr int64_t kDistance = 3 << 20;
+
   const char* data_;
-  int64_t bytes_, part_bytes_, distance_;
+  int64_t bytes_, part_bytes_;
 };
 
 /// Four channels of a rectangle of pixels, with zeros outside the image.
