@@ -15,14 +15,20 @@ using Results = std::map<std::string, Floats>;
 double root_mean_square(const Floats& values) { return norm_of(values) / std::sqrt(values.size()); }
 double distance(const Floats& a, const Floats& b) { return root_mean_square(difference(a, b)); }
 
-/// Gives a net the inputs, weights and output diffs that `seed` decides. Each input and weight is
-/// then moved by up to the fraction `nudge` of itself.
-void prepare(Net& net, uint32_t seed, float nudge) {
+/// Moves each input and weight by up to a fraction of itself, in one of several random patterns.
+struct Nudge {
+  float fraction = 0;
+  size_t pattern = 0;
+};
+
+/// Gives a net the inputs, weights and output diffs that `seed` decides.
+void prepare(Net& net, uint32_t seed, Nudge nudge) {
   Dice dice(seed);
   const auto fill = [&](const Blob& blob, float least, float most) {
     Floats values = dice.uniform(blob.count(), least, most);
     const Floats noise = dice.uniform(blob.count());
-    for (size_t i = 0; i < values.size(); ++i) values[i] *= 1 + nudge * noise[i];
+    for (size_t i = 0; i < values.size(); ++i)
+      values[i] *= 1 + nudge.fraction * noise[(i + nudge.pattern) % noise.size()];
     set_data(blob, values);
   };
   fill(net.input("x"), -2, 2);
@@ -41,7 +47,7 @@ void prepare(Net& net, uint32_t seed, float nudge) {
 }
 
 /// Runs one pass in each direction, and returns all that they compute.
-Results run(Net& net, uint32_t seed, float nudge = 0) {
+Results run(Net& net, uint32_t seed, Nudge nudge = {}) {
   prepare(net, seed, nudge);
   net.clear_param_diffs();
   net.forward();
@@ -58,20 +64,23 @@ Results run(Net& net, uint32_t seed, float nudge = 0) {
 /// What a net computes on the CPU with the passes off, and how far from it rounding can lead.
 ///
 /// No fixed tolerance suits every net, since one rounding may switch a ReLU and with it a whole
-/// gradient. So two more copies run on numbers that are nudged, in opposite directions, by several
+/// gradient. So pairs of copies run on numbers that are nudged, in opposite directions, by several
 /// times the rounding error. A result may stray about as far as theirs do.
 class Reference {
  public:
   Reference(std::string prototxt, const std::function<Net()>& make, Precision precision)
-      : prototxt_(std::move(prototxt)),
-        exact_(make()),
-        above_(make()),
-        below_(make()),
-        nudge_(nudge_for(precision)) {}
+      : prototxt_(std::move(prototxt)), exact_(make()), nudge_(nudge_for(precision)) {
+    // In 16 bits a ReLU switches so often that one pair would miss it in some nets.
+    const bool narrow = precision == Precision::fp16 || precision == Precision::bf16;
+    std::generate_n(std::back_inserter(nudged_), narrow ? 4 : 2, make);
+  }
 
   void expect_same(const Results& actual, uint32_t seed) {
     const Results exact = run(exact_, seed);
-    const Results above = run(above_, seed, nudge_), below = run(below_, seed, -nudge_);
+    std::vector<Results> strays;
+    for (size_t i = 0; i < nudged_.size(); ++i) {
+      strays.push_back(run(nudged_[i], seed, {i % 2 == 0 ? nudge_ : -nudge_, i / 2}));
+    }
     // A gradient that cancels, as before a BatchNorm, keeps the rounding errors of its terms.
     double largest_diff = 0;
     for (const auto& [name, values] : exact) {
@@ -81,8 +90,9 @@ class Reference {
       const double terms = std::max(largest_diff, cancelled_terms(name, values));
       const double size =
           std::max(root_mean_square(values), name.starts_with("diff") ? terms / 4 : 0);
-      const double spread =
-          std::max(distance(above.at(name), values), distance(below.at(name), values));
+      double spread = 0;
+      for (const Results& stray : strays)
+        spread = std::max(spread, distance(stray.at(name), values));
       ASSERT_LE(distance(actual.at(name), values), 1.5 * spread + nudge_ * size)
           << name << ", of size " << root_mean_square(values);
     }
@@ -103,7 +113,8 @@ class Reference {
   }
 
   std::string prototxt_;
-  Net exact_, above_, below_;
+  Net exact_;
+  std::vector<Net> nudged_;
   float nudge_;
 };
 
