@@ -169,7 +169,7 @@ void queue_large_jobs(std::vector<Job>& jobs, const Storage& storage) {
     for (const Place place : all_places(job)) bytes += storage.blocks[place.block].bytes;
     if (job.stage == Stage::main) (bytes < kLarge ? small : large) += kLaunch + bytes;
   }
-  if (getenv("X_L") ? !atoi(getenv("X_L")) : large < 4 * small) return;
+  if (large < 4 * small) return;
   for (int index = 1; index < std::ssize(jobs); ++index) jobs[index].after.push_back(index - 1);
 }
 
