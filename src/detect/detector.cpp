@@ -174,15 +174,12 @@ class Detector::Pipeline {
       pixels_ = backend.allocate(pixel_bytes_);
       staging_ = backend.allocate_staging(pixel_bytes_);
     }
-    parallel_for(std::ssize(images), 1,
-                 [&](int64_t first, int64_t last) {
-                   for (int64_t i = first; i < last; ++i) {
-                     std::memcpy(staging_.get() + starts[i], images[i].pixels.data(),
-                                 images[i].pixels.size());
-                     placements[i].pixels =
-                         reinterpret_cast<const uint8_t*>(pixels_.get() + starts[i]);
-                   }
-                 });
+    parallel_for(std::ssize(images), 1, [&](int64_t first, int64_t last) {
+      for (int64_t i = first; i < last; ++i) {
+        std::memcpy(staging_.get() + starts[i], images[i].pixels.data(), images[i].pixels.size());
+        placements[i].pixels = reinterpret_cast<const uint8_t*>(pixels_.get() + starts[i]);
+      }
+    });
     backend.copy(pixels_.get(), staging_.get(), starts.back());
   }
 
