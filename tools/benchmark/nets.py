@@ -80,6 +80,11 @@ class Net:
     def random_weights(self) -> Path:
         """One step at a rate of 0 leaves random weights, and batch-norm statistics that fit."""
         solver = self.solver(2, "max_iter: 1", draws=True)
+        # Centred on their ReLUs' kinks, random batch norms magnify every rounding layer by layer.
+        net = self.folder / "net.prototxt"
+        shifted = r"\1 bias_filler { value: 1 }"
+        scale = r"(?ms)(^  scale_param \{.*?)(?:^    bias_filler \{[^}]*\}\n)?(?=^  \})"
+        net.write_text(re.sub(scale, shifted, net.read_text()))
         run(self.doppio, "train", "--cpu", "--notune", "--solver", solver)
         return self.folder / "net_iter_1.caffemodel"
 

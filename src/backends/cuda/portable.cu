@@ -21,7 +21,12 @@ Routine convolution_epilogue(const Task& task) {
 
 bool has_kernels_for_device() {
   cudaFuncAttributes attributes{};
-  return cudaFuncGetAttributes(&attributes, probe) == cudaSuccess;
+  const cudaError_t status = cudaFuncGetAttributes(&attributes, probe);
+  if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction) {
+    return false;
+  }
+  check(status, "load Doppio's kernels");
+  return true;
 }
 
 }  // namespace doppio::cuda

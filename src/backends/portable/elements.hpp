@@ -107,23 +107,6 @@ class Elements {
     return result;
   }
 
-  /// `height` lines of `width` elements. Where the square is whole, its loads all start at once.
-  template <int N>
-  DOPPIO_INLINE void load_square(Lanes<N> (&lines)[N], int64_t at, int64_t pitch, int height,
-                                 int width) const {
-    with_pointer(at, [&](auto* from) {
-      if (height == N && is_packed<N>(from, width, 1) && is_packed<N>(from + pitch, width, 1)) {
-        DOPPIO_UNROLL
-        for (int i = 0; i < N; ++i) lines[i] = Packs(from).template load<N>(i * pitch, N);
-        return;
-      }
-      DOPPIO_UNROLL
-      for (int i = 0; i < N; ++i) {
-        if (i < height) lines[i] = load_from<N>(from + i * pitch, width, 1);
-      }
-    });
-  }
-
   template <int N>
   DOPPIO_INLINE void store(int64_t at, const Lanes<N>& values, int count,
                            int64_t stride = 1) const {

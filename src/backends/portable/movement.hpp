@@ -15,7 +15,6 @@ struct Strided {
 
 /// Copies square tiles, each read along `axes[along]` and written along `axes[0]`. The tiles of 32
 /// neighbouring steps form a patch, so that a GPU moves whole cache lines at both ends.
-/// It serves eight threads at a time, so those too take two rows, and write whole sectors.
 template <class Executor>
 void transpose(const Executor& executor, std::vector<Walk<2>::Axis> axes, size_t along, Elements x,
                Elements y) {
@@ -29,14 +28,17 @@ void transpose(const Executor& executor, std::vector<Walk<2>::Axis> axes, size_t
   executor.for_each(steps, [=] DOPPIO_BODY(int64_t step) {
     const int tile = static_cast<int>(step % (kPatchRows * kPatchCols));
     step /= kPatchRows * kPatchCols;
-    const int64_t row = (by_down.take_from(step) * kPatchRows + tile / 16 * 2 + tile % 2) * N;
-    const int64_t col = (by_across.take_from(step) * kPatchCols + tile / 2 % kPatchCols) * N;
+    const int64_t row = (by_down.take_from(step) * kPatchRows + tile / kPatchCols) * N;
+    const int64_t col = (by_across.take_from(step) * kPatchCols + tile % kPatchCols) * N;
     if (row >= rows || col >= cols) return;
     const int height = static_cast<int>(rows - row < N ? rows - row : N);
     const int width = static_cast<int>(cols - col < N ? cols - col : N);
     const auto matrix = matrices.at(step);
     Lanes<N> lines[N];
-    x.load_square(lines, matrix.offset[1] + row * x_pitch + col, x_pitch, height, width);
+    DOPPIO_UNROLL
+    for (int i = 0; i < N; ++i) {
+      if (i < height) lines[i] = x.load<N>(matrix.offset[1] + (row + i) * x_pitch + col, width);
+    }
     DOPPIO_UNROLL
     for (int j = 0; j < N; ++j) {
       Lanes<N> column;
