@@ -17,6 +17,8 @@
 namespace doppio {
 namespace {
 
+constexpr const char* kOnlyRgb = "a detector takes RGB images of width x height x 3 bytes";
+
 io::Model with_preprocessing(io::Model model, const DetectorOptions& options) {
   using Spec = proto::DetectorParameter;
   const auto spec = [&] { return model.net.mutable_detector_param(); };
@@ -162,7 +164,7 @@ class Detector::Pipeline {
       const PixelView& image = images[i];
       require(image.width > 0 && image.height > 0 &&
                   std::ssize(image.pixels) == int64_t{3} * image.width * image.height,
-              "a detector takes RGB images of width x height x 3 bytes");
+              kOnlyRgb);
       placements[i] = place(image, input, resize_);
       starts.push_back(starts.back() + image.pixels.size());
     }
@@ -241,7 +243,10 @@ Detections Detector::detect(const Image& image) {
 
 std::vector<Detections> Detector::detect(std::span<const Image> images) {
   std::vector<PixelView> views;
-  for (const Image& image : images) views.push_back({image.width, image.height, image.pixels});
+  for (const Image& image : images) {
+    require(image.channels == 3, kOnlyRgb);
+    views.push_back({image.width, image.height, image.pixels});
+  }
   return detect(views);
 }
 
