@@ -64,13 +64,12 @@ def peer_command(runs: list[str], options: argparse.Namespace) -> list[str]:
     return [sys.executable, options.peer, *runs, *["--fp32"] * options.fp32]
 
 
-def check_and_compile(options: argparse.Namespace) -> list[float]:
-    """While Doppio's results are checked, the peer's runs fill PyTorch's cache side by side."""
+def compile_peer(options: argparse.Namespace) -> None:
+    """Fills PyTorch's cache, with all runs side by side."""
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         for each in peer_runs(options.workloads, options):
-            command = ["nice", *peer_command([each], options)]
+            command = peer_command([each], options)
             pool.submit(subprocess.run, command, capture_output=True, check=False)
-        return [check_doppio(workload, options) for workload in options.workloads]
 
 
 def time_peer(options: argparse.Namespace) -> dict[str, Result]:
@@ -85,7 +84,8 @@ def time_peer(options: argparse.Namespace) -> dict[str, Result]:
 
 
 def compare(options: argparse.Namespace) -> None:
-    errors = check_and_compile(options)
+    errors = [check_doppio(workload, options) for workload in options.workloads]
+    compile_peer(options)
     peers = time_peer(options)
     print("| Workload | Error | Doppio ms | MiB | Peer ms | MiB | Ratio |\n" + "| --- " * 7 + "|")
     for workload, error in zip(options.workloads, errors, strict=True):
