@@ -121,6 +121,10 @@ Value slice(Value x, int axis, int64_t first, int64_t count) {
   return count == x.dim(axis) ? x : split(x, axis, {first, count, rest})[1];
 }
 
+Value fit(Value x, Shape shape) {
+  return shape == x.shape() ? x : emit(op::Fit{}, {x}, std::move(shape));
+}
+
 Value gather(Value table, Value indices, int axis) {
   return emit(op::Gather{axis}, {table, indices}, indices.shape() + table.shape().from(axis + 1));
 }

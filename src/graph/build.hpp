@@ -25,6 +25,8 @@ Value broadcast(Value x, const Shape& shape);
 Value concat(const Values& parts, int axis);
 Values split(Value x, int axis, std::vector<int64_t> extents);
 Value slice(Value x, int axis, int64_t first, int64_t count);
+/// op::Fit.
+Value fit(Value x, Shape shape);
 Value gather(Value table, Value indices, int axis = 0);
 /// The inverse of a gather from a table of `extent` rows.
 Value scatter(Value rows, Value indices, int64_t extent, op::Scatter how = {});

@@ -101,6 +101,10 @@ Values rule(const op::Split& op, const Backward& pass) {
   return {concat(parts, op.axis)};
 }
 
+Values rule(const op::Fit& /*op*/, const Backward& pass) {
+  return {fit(pass.dy(), pass.x().shape())};
+}
+
 Values rule(const op::Gather& op, const Backward& pass) {
   return {scatter(pass.dy(), pass.x(1), pass.x().dim(op.axis), {op.axis})};
 }
@@ -175,9 +179,7 @@ Values rule(const op::BatchNorm& op, const Backward& pass) {
   // A residual block's output has two users. The kernel adds their gradients on its way.
   Values terms{pass.dy(), Value{}};
   const Node& total = pass.dy().producer();
-  const auto* add = formula_of<Add>(total.op);
-  if (pass.x(3) && add && add->first == 1 && add->second == 1 &&
-      total.inputs[0].shape() == total.inputs[1].shape()) {
+  if (pass.x(3) && is_plain_sum(total.op) && total.inputs[0].shape() == total.inputs[1].shape()) {
     terms = total.inputs;
   }
   Values gradients = pass.x().graph().add(

@@ -103,6 +103,11 @@ struct Split {
   std::vector<int64_t> extents;
 };
 
+/// x -> x, cut or filled up with zeros to the extents of the result's first two axes.
+struct Fit {
+  static constexpr Traits kTraits{"fit", Takes::any_layout};
+};
+
 /// table, indices -> the table's rows at those indices. An index out of range gives zeros.
 /// The first `axis` axes of both are shared: each of their elements has a table of its own.
 struct Gather {
@@ -342,7 +347,7 @@ namespace doppio {
 
 using Op =
     std::variant<op::Read, op::Write, op::Reshape, op::Map, op::Reduce, op::Permute, op::Concat,
-                 op::Split, op::Gather, op::Scatter, op::TopK, op::MatMul, op::Convolution,
+                 op::Split, op::Fit, op::Gather, op::Scatter, op::TopK, op::MatMul, op::Convolution,
                  op::DataGradient, op::FilterGradient, op::Pool, op::PoolGradient, op::BatchNorm,
                  op::BatchNormGradient, op::FoldNorm, op::FoldNormGradient, op::Lrn,
                  op::LrnGradient, op::Random, op::Crops, op::Update, op::Resample, op::DecodeYolo,
@@ -368,6 +373,11 @@ template <class F>
 const F* formula_of(const Op& op) {
   const auto* map = std::get_if<op::Map>(&op);
   return map && map->gradient_of < 0 ? std::get_if<F>(&map->formula) : nullptr;
+}
+
+inline bool is_plain_sum(const Op& op) {
+  const auto* add = formula_of<Add>(op);
+  return add && add->first == 1 && add->second == 1;
 }
 
 }  // namespace doppio

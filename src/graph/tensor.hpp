@@ -10,6 +10,9 @@ namespace doppio {
 /// The order of a tensor's axes in memory: as in its shape, or with axis 1 moved to the end.
 enum class Layout : uint8_t { plain, channels_last };
 
+/// Tensor cores want every pixel to start on 16 bytes, which is this many 16-bit channels.
+inline constexpr int64_t kChannelVector = 8;
+
 /// What is known of a value before it is computed. Ops set the shape; the planner sets the rest.
 struct Tensor {
   Shape shape;

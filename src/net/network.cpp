@@ -12,6 +12,7 @@
 #include "plan/fold_norms.hpp"
 #include "plan/fuse.hpp"
 #include "plan/fuse_gradients.hpp"
+#include "plan/pad_channels.hpp"
 #include "plan/sampling.hpp"
 
 namespace doppio {
@@ -180,8 +181,11 @@ void Network::fuse(Assembly& assembly, const Values& kept, bool for_training) co
   if (!options_.optimize) return;
   Values all = kept;
   for (const Assembly::Loss& loss : assembly.losses) all.push_back(loss.value);
-  doppio::fuse(assembly.graph, all, for_training ? Purpose::training : Purpose::inference);
-  const bool folds = for_training && fuses_gradients(*backend_, options_.precision);
+  const Purpose purpose = for_training ? Purpose::training : Purpose::inference;
+  doppio::fuse(assembly.graph, all, purpose);
+  const bool on_tensor_cores = fuses_gradients(*backend_, options_.precision);
+  if (on_tensor_cores) pad_channels(assembly.graph, all, purpose);
+  const bool folds = for_training && on_tensor_cores;
   separate_sampling(assembly.graph, all, folds);
   if (folds) fold_norms(assembly.graph, all);
   sample_early(assembly.graph, all);

@@ -143,8 +143,7 @@ class Fuser {
              anchor.activate({0, clip->high});
     }
     if (formula_of<Multiply>(node.op)) return anchor.multiply(node.inputs[1 - index]);
-    const auto* add = formula_of<Add>(node.op);
-    return add && add->first == 1 && add->second == 1 && anchor.add(node.inputs[1 - index]);
+    return is_plain_sum(node.op) && anchor.add(node.inputs[1 - index]);
   }
 
   /// A batch norm takes a convolution's bias out again, so the bias is added to the mean alone. It

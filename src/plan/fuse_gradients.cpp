@@ -31,7 +31,7 @@ class GradientFuser {
   /// Tries to let an earlier node do this one's work.
   bool absorb(const Node& node) {
     if (const Rectifier* gate = gate_of(node)) return attach(node, 1, kGate, *gate);
-    if (const auto* add = formula_of<Add>(node.op); add && add->first == 1 && add->second == 1) {
+    if (is_plain_sum(node.op)) {
       // The later operand is tried first: the other is ready by the time it runs.
       const size_t later = node.inputs[1].id() > node.inputs[0].id() ? 1 : 0;
       return attach(node, later, kResidual) || attach(node, 1 - later, kResidual);
@@ -81,9 +81,10 @@ class GradientFuser {
 }  // namespace
 
 bool has_plain_gradients(const Window& window, int groups, Value x, Value y) {
-  constexpr int64_t kVector = 8, kMostPixels = 1 << 29;
-  return window.is_pointwise() && window.is_planar() && groups == 1 && x.dim(1) % kVector == 0 &&
-         y.dim(1) % kVector == 0 && x.count() / x.dim(1) < kMostPixels;
+  constexpr int64_t kMostPixels = 1 << 29;
+  return window.is_pointwise() && window.is_planar() && groups == 1 &&
+         x.dim(1) % kChannelVector == 0 && y.dim(1) % kChannelVector == 0 &&
+         x.count() / x.dim(1) < kMostPixels;
 }
 
 void fuse_gradients(Graph& graph) {

@@ -109,7 +109,9 @@ class Lowering {
   }
 
   bool is_narrow(const Node& node, Value y) const {
-    if (std::holds_alternative<op::Map>(node.op) && only_multiplied_[y.id()]) return true;
+    const bool converts =
+        std::holds_alternative<op::Map>(node.op) || std::holds_alternative<op::Fit>(node.op);
+    if (converts && only_multiplied_[y.id()]) return true;
     const op::Gives gives = traits(node.op).gives;
     if (gives != op::Gives::same) return gives == op::Gives::narrow;
     const auto is_narrow = [](Value x) { return is_16_bit(x.tensor().type); };

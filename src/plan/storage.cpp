@@ -24,12 +24,9 @@ struct Nest {
 
 /// Finds the parts of channel concatenations whose producers and users can all work with a pitch.
 std::map<int, Nest> nest_parts(Graph& graph) {
-  // Tensor cores want every pixel to start on 16 bytes.
-  constexpr int64_t kChannelAlignment = 8;
-
   std::vector<bool> needs_dense(graph.value_count());
   for (const Node& node : graph.nodes()) {
-    if (is_any<op::Map, op::Concat, op::Split, op::Reduce>(node)) continue;
+    if (is_any<op::Map, op::Concat, op::Split, op::Fit, op::Reduce>(node)) continue;
     for (size_t i = is_any<op::Pool>(node) ? 1 : 0; i < node.inputs.size(); ++i) {
       if (node.inputs[i]) needs_dense[node.inputs[i].id()] = true;
     }
@@ -40,13 +37,13 @@ std::map<int, Nest> nest_parts(Graph& graph) {
     const auto* concat = std::get_if<op::Concat>(&node.op);
     if (!concat || concat->axis != 1) continue;
     const Value whole = node.outputs[0];
-    if (whole.tensor().lies_as(Layout::plain) || whole.dim(1) % kChannelAlignment != 0) continue;
+    if (whole.tensor().lies_as(Layout::plain) || whole.dim(1) % kChannelVector != 0) continue;
     int64_t channel = 0;
     for (const Value part : node.inputs) {
       Tensor& tensor = part.tensor();
-      if (channel % kChannelAlignment == 0 && !needs_dense[part.id()] && !tensor.steady &&
+      if (channel % kChannelVector == 0 && !needs_dense[part.id()] && !tensor.steady &&
           tensor.type == whole.tensor().type && tensor.layout == Layout::channels_last &&
-          is_any<op::Convolution, op::Pool, op::Map>(part.producer()) &&
+          is_any<op::Convolution, op::Pool, op::Map, op::Fit>(part.producer()) &&
           part == part.producer().outputs[0] && !nests.contains(part.id())) {
         tensor.wider_pitch = whole.dim(1);
         nests[part.id()] = {whole, static_cast<size_t>(channel * size_of(tensor.type))};

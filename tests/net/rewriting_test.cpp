@@ -10,6 +10,7 @@
 #include "plan/fold_norms.hpp"
 #include "plan/fuse.hpp"
 #include "plan/fuse_gradients.hpp"
+#include "plan/pad_channels.hpp"
 #include "plan/plan.hpp"
 #include "plan/sampling.hpp"
 
@@ -27,14 +28,15 @@ class Sketch {
     return operands_.emplace_back(read(graph_, buffer, shape, op::Read::Changes::always));
   }
 
-  Value convolution(Value x, int64_t outputs, int size, int stride = 1) {
+  Value convolution(Value x, int64_t outputs, int size, int stride = 1, int groups = 1) {
     const auto sweep = [&](int axis) {
       const int in = static_cast<int>(x.dim(axis));
       return Sweep{in, ceil_div(in, stride), size, stride, size / 2};
     };
-    const float bound = std::sqrt(3.f / static_cast<float>(x.dim(1) * size * size));
-    const Value filter = operand({outputs, x.dim(1), size, size}, -bound, bound);
-    return absorbing(convolve(x, filter, make_window({sweep(2), sweep(3)}), 1), kShift);
+    const int64_t inputs = x.dim(1) / groups;
+    const float bound = std::sqrt(3.f / static_cast<float>(inputs * size * size));
+    const Value filter = operand({outputs, inputs, size, size}, -bound, bound);
+    return absorbing(convolve(x, filter, make_window({sweep(2), sweep(3)}), groups), kShift);
   }
 
   Value normalized(Value x) {
@@ -53,6 +55,7 @@ class Sketch {
     kept.push_back(dy);
     fuse(graph_, kept, Purpose::training);
     if (rewrites) {
+      pad_channels(graph_, kept, Purpose::training);
       separate_sampling(graph_, kept, true);
       fold_norms(graph_, kept, -1e9);
       sample_early(graph_, kept);
@@ -163,6 +166,19 @@ TEST_P(Rewriting, SamplesAfterTakingTheStatisticsOfAllPixels) {
     const Value y = relu(net.normalized(net.convolution(x, 16, 1)) + x);
     return net.normalized(net.convolution(y, 32, 1, 3));
   });
+}
+
+TEST_P(Rewriting, PadsChannelsFromOneConvolutionToTheNext) {
+  const auto work = expect_same_results([](Sketch& net) {
+    const Value x = relu(net.convolution(net.operand({3, 3, 12, 10}), 20, 3));
+    const Value gated =
+        map(Sigmoid{}, net.convolution(x, 20, 3, 1, 20)) * net.operand({3, 20, 1, 1});
+    const Window halving = make_window({{12, 6, 2, 2}, {10, 5, 2, 2}});
+    const Value y = pool(net.normalized(gated) + net.operand(x.shape()), {halving}).front();
+    const Value grouped = net.convolution(y, 10, 1, 1, 2);
+    return concat({net.convolution(y, 13, 3), map(Exp{}, net.convolution(grouped, 9, 1))}, 1);
+  });
+  EXPECT_THAT(work, Contains("fit"));
 }
 
 DOPPIO_TEST_ON(Rewriting, each_precision());

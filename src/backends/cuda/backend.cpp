@@ -26,7 +26,7 @@ Candidates operator+(Candidates first, const Candidates& second) {
 Candidates own_kernels(Task task, Candidates (*list)(const ConvProblem&, size_t)) {
   const Tensor source = *task.inputs[0];
   Candidates direct = list(task.conv_problem(), kShortlist);
-  if (!direct.empty() || source.pitch() % 8 == 0) return direct;
+  if (!direct.empty() || source.pitch() % kChannelVector == 0) return direct;
   task.inputs[0] = padded(source);
   return padding_first(source, list(task.conv_problem(), kShortlist));
 }

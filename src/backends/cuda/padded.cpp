@@ -22,7 +22,7 @@ Kernel padding_first(const Tensor& source, Kernel kernel) {
 
 Tensor padded(Tensor source) {
   source.layout = Layout::channels_last;
-  source.wider_pitch = round_up(source.shape[1], 8);
+  source.wider_pitch = round_up(source.shape[1], kChannelVector);
   return source;
 }
 

@@ -58,7 +58,16 @@ class Packs {
 #ifdef __CUDA_ARCH__
     Pack<N> pack;
     DOPPIO_FOR_LANES(i, N) pack.element[i] = static_cast<T>(values[i]);
-    *reinterpret_cast<Pack<N>*>(data_ + at) = pack;
+    if constexpr (N == 4 && sizeof(T) > 1) {
+      // As one number, or the compiler takes it apart to share a store with `Elements`' other
+      // paths.
+      using Word = std::conditional_t<sizeof(T) == 4, __uint128_t, uint64_t>;
+      Word word;
+      memcpy(&word, &pack, sizeof word);
+      *reinterpret_cast<Word*>(data_ + at) = word;
+    } else {
+      *reinterpret_cast<Pack<N>*>(data_ + at) = pack;
+    }
 #else
     T* const to = data_ + at;
     if constexpr (requires { values.move(to, to); }) {
@@ -99,7 +108,7 @@ class Elements {
   DOPPIO_INLINE float operator[](int64_t at) const { return load<1>(at, 1)[0]; }
   DOPPIO_INLINE void set(int64_t at, float value) const { store(at, Lanes<1>{{value}}, 1); }
 
-  /// `count` elements, `stride` apart. The other lanes mean nothing.
+  /// `count` elements, `stride` apart. Unless that is 0, the other lanes are zeros.
   template <int N>
   DOPPIO_INLINE Lanes<N> load(int64_t at, int count, int64_t stride = 1) const {
     Lanes<N> result;

@@ -98,6 +98,38 @@ void run(const Executor& executor, const op::Split& split, const Operands& io) {
   }
 }
 
+template <class Executor>
+void run(const Executor& executor, const op::Fit& /*op*/, const Operands& io) {
+  constexpr int N = Executor::kLanes;
+  const Tensor &from = io.input(), &to = io.output();
+  const Elements x = io.in(), y = io.out();
+  if (to.shape.count() < from.shape.count()) {
+    return copy(executor, to.shape, {x, from.strides()}, {y, to.strides()});
+  }
+  // With such strides, a spot's offset is its index along one axis.
+  const auto index_along = [&](int axis) {
+    std::vector<int64_t> strides(to.shape.rank());
+    if (axis < to.shape.rank()) strides[axis] = 1;
+    return strides;
+  };
+  const Walk<4> walk(to.shape, {to.strides(), from.strides(), index_along(0), index_along(1)}, N);
+  const std::array extents{from.shape[0], from.shape.rank() > 1 ? from.shape[1] : 1};
+  executor.for_each(walk.steps(), [=] DOPPIO_BODY(int64_t step) {
+    const auto spot = walk.at(step);
+    int count = spot.count;
+    DOPPIO_UNROLL
+    for (int axis = 0; axis < 2; ++axis) {
+      const int64_t left = extents[axis] - spot.offset[2 + axis];
+      if (left <= 0 || (left < count && walk.lane_stride(2 + axis) != 0)) {
+        count = static_cast<int>(left);
+      }
+    }
+    const Lanes<N> values =
+        count > 0 ? x.load<N>(spot.offset[1], count, walk.lane_stride(1)) : Lanes<N>{};
+    y.store(spot.offset[0], values, spot.count, walk.lane_stride(0));
+  });
+}
+
 /// The row that an index names, or -1.
 DOPPIO_INLINE int64_t row_at(float index, int64_t rows) {
   return index > -1 && index < static_cast<float>(rows) ? static_cast<int64_t>(index) : -1;
