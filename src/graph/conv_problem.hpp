@@ -12,7 +12,7 @@ namespace doppio {
 ///
 ///   Kernel            Inputs                            Outputs
 ///   forward           x, filter, bias, residual, gate   y
-///   data gradient     dy, filter, -, residual, gate     dx
+///   data gradient     dy, filter, -, residual, gate     dx, the filter's gradient
 ///   filter gradient   x, dy                             the filter's gradient, the bias's
 ///
 /// The gradients describe the forward convolution too, but without pooling. Outputs are
@@ -36,6 +36,8 @@ struct ConvProblem {
   /// The result is a gradient. In place of the activation, it is multiplied by the activation's
   /// slope at the gate, a tensor of its own shape. That activation is not both leaky and capped.
   bool has_gate = false;
+  /// For a data gradient: the gate is x, and the filter's gradient is wanted too.
+  bool has_filter_gradient = false;
   /// 2x2 max pooling with stride 2. Set only for a planar window with even rows.out and cols.out.
   bool pooled = false;
 

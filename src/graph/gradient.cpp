@@ -174,7 +174,8 @@ Values rule(const op::LogGaussians& /*op*/, const Backward& pass) {
 
 Values rule(const op::BatchNorm& op, const Backward& pass) {
   if (!pass.dy()) return {};
-  const Value y = pass.x(3) && !op.activation.is_identity() ? pass.y() : Value{};
+  const bool needs_y = pass.x(3) && !op.activation.is_identity();
+  const Value y = op.pooled ? pass.y(4) : needs_y ? pass.y() : Value{};
   const Tensor image{pass.x().shape()}, per_channel{pass.y(1).shape()};
   // A residual block's output has two users. The kernel adds their gradients on its way.
   Values terms{pass.dy(), Value{}};

@@ -39,6 +39,13 @@ void Graph::add_output(Value sibling, Value value) {
   producers_[value.id()] = producers_[sibling.id()];
 }
 
+void Graph::add_output(Value sibling, Tensor tensor) {
+  const Value value(*this, static_cast<int>(tensors_.size()));
+  tensors_.push_back(std::move(tensor));
+  producers_.resize(tensors_.size());
+  add_output(sibling, value);
+}
+
 void Graph::prune(const Values& kept) {
   std::deque<Node> nodes = take_nodes();
   const std::vector<size_t> producers = producers_;

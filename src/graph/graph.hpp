@@ -66,6 +66,8 @@ class Graph {
   void redirect(Value from, Value to);
   /// Lets the producer of `sibling` give `value` as well, likewise.
   void add_output(Value sibling, Value value);
+  /// Lets it give a new value like `tensor`.
+  void add_output(Value sibling, Tensor tensor);
   /// Removes the nodes on which neither a Write nor one of `kept` depends, and moves any node that
   /// stands before one of its operands to after it.
   void prune(const Values& kept = {});

@@ -145,9 +145,15 @@ struct Convolution {
   bool pooled = false;
 };
 
-/// dy, filter, no bias, residual?, gate? -> dx. This is also Caffe's deconvolution.
+/// dy, filter, no bias, residual?, gate? -> dx, and if the gate is x perhaps the filter's gradient.
+/// This is also Caffe's deconvolution.
 struct DataGradient {
-  static constexpr Traits kTraits{"data gradient", Takes::channels_last, Gives::narrow, 5, 1};
+  static constexpr Traits kTraits{.name = "data gradient",
+                                  .takes = Takes::channels_last,
+                                  .gives = Gives::narrow,
+                                  .multiplies = 5,
+                                  .filter = 1,
+                                  .reduces = true};
   Window window;
   int groups = 1;
   Rectifier activation;  ///< The gate's.
@@ -219,11 +225,14 @@ struct BatchNorm {
       .name = "batch norm", .takes = Takes::channels_last, .reduces = true};
   float eps;
   Rectifier activation;
-  bool pooled = false;  ///< 2x2 max pooling follows. There is then no residual or negative slope.
+  /// 2x2 max pooling follows. There is then no residual or negative slope, and a fifth result has
+  /// the winners: the element of x behind each of y.
+  bool pooled = false;
 };
 
 /// dy, x, y?, mean, variance, factor, beta?, a second term of dy? -> dx, dgamma, dbeta, dresidual?
-/// y is there only if a residual keeps the kernel from recomputing the activation's input.
+/// y is there only if a residual keeps the kernel from recomputing the activation's input. Under
+/// pooling the winners take its place.
 struct BatchNormGradient {
   static constexpr Traits kTraits{.name = "batch norm gradient",
                                   .takes = Takes::channels_last,

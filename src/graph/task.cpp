@@ -38,11 +38,12 @@ ConvProblem Task::conv_problem() const {
   } else if (const auto* backward = std::get_if<op::DataGradient>(&op)) {
     problem = problem_between(*backward, *outputs[0], *inputs[0]);
     problem.activation = backward->activation;
+    problem.has_filter_gradient = outputs.size() > 1;
     problem.constant_filter = inputs[1]->steady && !inputs[0]->steady;
   } else {
     problem = problem_between(std::get<op::FilterGradient>(op), *inputs[0], *inputs[1]);
   }
-  problem.has_bias = has_input(2) || outputs.size() > 1;
+  problem.has_bias = has_input(2) || (outputs.size() > 1 && !problem.has_filter_gradient);
   problem.has_residual = has_input(3);
   problem.has_gate = has_input(4);
   problem.allow_tf32 = allow_tf32;
@@ -71,7 +72,7 @@ std::string Task::name() const {
     const ConvProblem conv = conv_problem();
     return text(traits(op).name, part(conv.has_bias, "+bias"), part(conv.has_residual, "+add"),
                 part(!conv.activation.is_identity(), conv.has_gate ? "+gate" : "+relu"),
-                part(conv.pooled, "+pool"));
+                part(conv.pooled, "+pool"), part(conv.has_filter_gradient, "+filter"));
   }
   if (const auto* norm = std::get_if<op::BatchNorm>(&op)) {
     return text("batch norm", part(inputs[1].has_value(), "+scale"),

@@ -80,10 +80,12 @@ class Anchor {
     return true;
   }
 
-  bool pool(Purpose purpose) {
+  bool pool(const Shape& pooled, Purpose purpose) {
     if (auto* norm = std::get_if<op::BatchNorm>(&node_.op)) {
-      return !node_.input(kResidual) && norm->activation.slope >= 0 &&
-             !std::exchange(norm->pooled, true);
+      if (node_.input(kResidual) || norm->activation.slope < 0 || norm->pooled) return false;
+      norm->pooled = true;
+      result_.graph().add_output(result_, Tensor{pooled});
+      return true;
     }
     // A convolution's gradient would need the sums that pooling drops.
     auto* convolution = std::get_if<op::Convolution>(&node_.op);
@@ -129,7 +131,8 @@ class Fuser {
     if (!x || uses_[x.id()] != 1 || x.tensor().steady || x != x.producer().outputs[0]) return false;
     Anchor anchor(x);
     if (const auto* pool = std::get_if<op::Pool>(&node.op)) {
-      return halves_by_maximum(*pool) && uses_[node.outputs[2].id()] == 0 && anchor.pool(purpose_);
+      return halves_by_maximum(*pool) && uses_[node.outputs[2].id()] == 0 &&
+             anchor.pool(node.outputs[0].shape(), purpose_);
     }
     if (node.outputs.empty() || x.shape() != node.outputs[0].shape()) return false;
     if (const auto* rectifier = formula_of<Rectifier>(node.op)) {

@@ -78,6 +78,51 @@ class GradientFuser {
   std::map<int, Value> filter_gradients_;  // By the id of their dy.
 };
 
+/// Whether one kernel can give both gradients of the convolution that reads `x`.
+bool has_joint_gradients(const op::FilterGradient& gradient, Value x, Value dy) {
+  const Window& window = gradient.window;
+  const auto suits = [&](const Sweep& sweep) {
+    return sweep.size == 3 && sweep.dilation == 1 && sweep.stride == window.rows.stride;
+  };
+  return window.is_planar() && suits(window.rows) && suits(window.cols) &&
+         window.rows.stride <= 2 && gradient.groups == x.dim(1) && gradient.groups == dy.dim(1) &&
+         gradient.groups % kChannelVector == 0 && std::max(x.count(), dy.count()) < INT_MAX;
+}
+
+/// Lets a depthwise data gradient give the filter's too, from the same reading of dy and x.
+void join_depthwise_gradients(Graph& graph) {
+  std::map<int, Node*> filter_gradients;  // By the id of their dy.
+  for (Node& node : graph.nodes()) {
+    const auto* gradient = std::get_if<op::FilterGradient>(&node.op);
+    if (gradient && has_joint_gradients(*gradient, node.inputs[0], node.inputs[1])) {
+      filter_gradients.emplace(node.inputs[1].id(), &node);
+    }
+  }
+  // A deconvolution looks the same, but its "x" is a gradient that comes after it.
+  std::vector<bool> is_ready(graph.value_count());
+  for (Node& node : graph.nodes()) {
+    for (const Value y : node.outputs) is_ready[y.id()] = true;
+    const auto* how = std::get_if<op::DataGradient>(&node.op);
+    if (!how || node.input(kResidual) || node.outputs.size() > 1 ||
+        !filter_gradients.contains(node.inputs[0].id()))
+      continue;
+    const Node& other = *filter_gradients.at(node.inputs[0].id());
+    const auto& gradient = std::get<op::FilterGradient>(other.op);
+    const Value x = other.inputs[0];
+    if (how->window != gradient.window || how->groups != gradient.groups ||
+        node.outputs[0].shape() != x.shape() || !is_ready[x.id()] || x == node.outputs[0] ||
+        (node.input(kGate) && node.input(kGate) != x)) {
+      continue;
+    }
+    // Without an activation, a gate lets everything pass.
+    node.inputs.resize(kGate + 1);
+    node.inputs[kGate] = x;
+    graph.add_output(node.outputs[0], other.outputs[0]);
+    filter_gradients.erase(node.inputs[0].id());
+  }
+  graph.prune();
+}
+
 }  // namespace
 
 bool has_plain_gradients(const Window& window, int groups, Value x, Value y) {
@@ -93,6 +138,7 @@ void fuse_gradients(Graph& graph) {
     if (!fuser.absorb(node)) graph.append(std::move(node));
   }
   graph.prune();
+  join_depthwise_gradients(graph);
 }
 
 }  // namespace doppio

@@ -16,7 +16,8 @@ bool has_plain_gradients(const Window& window, int groups, Value x, Value y);
 
 /// Lets the convolutions of a backward pass absorb the cheap ops beside them. One that gives a
 /// gradient takes the addition of another and the rectifier's gradient that follow it. A filter
-/// gradient takes the bias's. The graph must be complete, with its Writes.
+/// gradient takes the bias's, and a depthwise data gradient the filter's. The graph must be
+/// complete, with its Writes.
 void fuse_gradients(Graph& graph);
 
 }  // namespace doppio

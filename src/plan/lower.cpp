@@ -89,6 +89,8 @@ class Lowering {
 
   void assign_results(const Node& node) const {
     for (const Value y : node.outputs) {
+      // A filter's gradient stays as the filter is.
+      if (std::holds_alternative<op::DataGradient>(node.op) && y != node.outputs[0]) continue;
       y.tensor().layout = layout_of(node, y);
       // Choices keep the type that they were made with, as does a result that is a vector.
       const bool is_choice = std::holds_alternative<op::Pool>(node.op) && y != node.outputs[0];

@@ -10,6 +10,7 @@
 #include "plan/lower.hpp"
 #include "plan/schedule.hpp"
 #include "plan/slices.hpp"
+#include "plan/waits.hpp"
 
 namespace doppio {
 namespace {
@@ -126,9 +127,9 @@ Plan::Plan(Graph& graph, std::shared_ptr<Backend> backend, const PlanOptions& op
   if (backend_->is_host() && options.optimize) cut_batches(jobs);
   check_fits(graph, jobs, storage, backend_->capacity());
   jobs = repeat_for_slices(choose_kernels(std::move(jobs), storage, tuner), storage);
-  if (!backend_->is_host()) queue_large_jobs(jobs, storage);
 
   const MemoryMap map = map_memory(jobs, storage, recycling_for(*backend_, options));
+  if (!backend_->is_host()) add_waits(jobs, storage, map);
   bytes_ = total_bytes(map, storage);
   if (bytes_ > backend_->capacity()) refuse(graph, bytes_, backend_->capacity());
   memory_ = backend_->allocate(map.bytes);

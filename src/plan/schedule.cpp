@@ -1,7 +1,6 @@
 #include "plan/schedule.hpp"
 
 #include <algorithm>
-#include <bitset>
 #include <ranges>
 #include <set>
 
@@ -21,41 +20,6 @@ Stage stage_of(const Node& node, const Storage& storage, const std::vector<int>&
   const auto* read = std::get_if<op::Read>(&node.inputs[0].producer().op);
   const bool from_user = read && read->changes == op::Read::Changes::by_user;
   return from_user && y.tensor().wider_pitch == 0 ? Stage::convert_inputs : Stage::main;
-}
-
-/// Drops each wait that another of the same job's waits implies. It looks only so far back, to
-/// stay linear in the number of jobs.
-void drop_implied_waits(std::span<Job> jobs) {
-  constexpr size_t kHorizon = 4096;
-  std::vector<std::bitset<kHorizon>> ancestors(std::min(jobs.size(), kHorizon));  // A ring.
-  for (size_t index = 0; index < jobs.size(); ++index) {
-    std::bitset<kHorizon> reached;  // By their distance from this job.
-    std::vector<int> waits = std::exchange(jobs[index].after, {});
-    std::ranges::sort(waits, std::greater{});
-    waits.erase(std::ranges::unique(waits).begin(), waits.end());
-    for (const int wait : waits) {
-      const size_t distance = index - wait;
-      if (distance < kHorizon && reached[distance]) continue;
-      jobs[index].after.push_back(wait);
-      if (distance < kHorizon) reached |= ancestors[wait % kHorizon] << distance;
-    }
-    ancestors[index % kHorizon] = reached.set(0);
-  }
-}
-
-/// Turns waits among all the jobs into the fewest within each stage.
-void keep_waits_within_stages(std::vector<Job>& jobs) {
-  for (auto first = jobs.begin(); first != jobs.end();) {
-    const auto last = std::ranges::upper_bound(jobs, first->stage, {}, &Job::stage);
-    const int start = static_cast<int>(first - jobs.begin());
-    for (auto job = first; job != last; ++job) {
-      std::erase_if(job->after,
-                    [&](int wait) { return wait < start || wait >= job - jobs.begin(); });
-      for (int& wait : job->after) wait -= start;
-    }
-    drop_implied_waits({first, last});
-    first = last;
-  }
 }
 
 /// Arenas that lie one after the other: a common one, and one for each size that is kept apart.
@@ -160,25 +124,18 @@ std::vector<Job> choose_kernels(std::vector<Job> drafts, Storage& storage, Tuner
   return jobs;
 }
 
-void queue_large_jobs(std::vector<Job>& jobs, const Storage& storage) {
-  // A launch takes as long as moving this many bytes.
-  constexpr size_t kLaunch = size_t{6} << 20, kLarge = size_t{32} << 20;
-  size_t large = 0, small = 0;
-  for (const Job& job : jobs) {
-    size_t bytes = 0;
-    for (const Place place : all_places(job)) bytes += storage.blocks[place.block].bytes;
-    if (job.stage == Stage::main) (bytes < kLarge ? small : large) += kLaunch + bytes;
-  }
-  if (large < 4 * small) return;
-  for (int index = 1; index < std::ssize(jobs); ++index) jobs[index].after.push_back(index - 1);
-}
-
-MemoryMap map_memory(std::vector<Job>& jobs, const Storage& storage, Recycling recycling) {
-  const size_t count = storage.blocks.size();
-  std::vector<std::vector<int>> users(count), writers(count), predecessors(count);
+std::vector<std::vector<int>> users_by_block(const std::vector<Job>& jobs, const Storage& storage) {
+  std::vector<std::vector<int>> users(storage.blocks.size());
   for (int index = 0; index < std::ssize(jobs); ++index) {
     for (const Place place : all_places(jobs[index])) users[place.block].push_back(index);
   }
+  return users;
+}
+
+MemoryMap map_memory(const std::vector<Job>& jobs, const Storage& storage, Recycling recycling) {
+  const size_t count = storage.blocks.size();
+  const auto users = users_by_block(jobs, storage);
+  std::vector<std::vector<int>> predecessors(count);
 
   // What an early stage leaves for a later one must outlast runs in which that stage is skipped.
   // It is laid out first, so that it lies where nothing else ever does.
@@ -199,32 +156,23 @@ MemoryMap map_memory(std::vector<Job>& jobs, const Storage& storage, Recycling r
   }
 
   for (int index = 0; index < std::ssize(jobs); ++index) {
-    Job& job = jobs[index];
-    const auto wait_for = [&](const std::vector<int>& others) { job.after.append_range(others); };
-    for (const Place place : all_places(job)) {
+    const std::vector<Place> places = all_places(jobs[index]);
+    for (const Place place : places) {
       if (passing.erase(place.block) == 0) continue;
       Arena::Lot lot = arenas.of(place.block).take(place.block, storage.blocks[place.block].bytes);
       offsets[place.block] = lot.offset;
       predecessors[place.block] = std::move(lot.predecessors);
       living.insert(place.block);
     }
-    for (const Place place : job.inputs) {
-      if (place.block >= 0) wait_for(writers[place.block]);
-    }
-    for (const Place place : job.outputs) {
-      if (place.block < 0) continue;
-      if (storage.blocks[place.block].buffer) wait_for(users[place.block]);
-      writers[place.block].push_back(index);
-    }
-    for (const Place place : all_places(job)) {
-      for (const int block : predecessors[place.block]) wait_for(users[block]);
+    for (const Place place : places) {
       if (users[place.block].back() == index && living.erase(place.block) != 0) {
         arenas.of(place.block).give_back(offsets[place.block], storage.blocks[place.block].bytes);
       }
     }
   }
-  keep_waits_within_stages(jobs);
-  return arenas.join(std::move(offsets));
+  MemoryMap map = arenas.join(std::move(offsets));
+  map.predecessors = std::move(predecessors);
+  return map;
 }
 
 }  // namespace doppio

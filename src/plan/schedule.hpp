@@ -34,13 +34,13 @@ std::vector<Job> list_jobs(Graph& graph, const Storage& storage, bool allow_tf32
 /// Adds the packing and the blocks that the chosen kernels need, and sorts the jobs by stage.
 std::vector<Job> choose_kernels(std::vector<Job> drafts, Storage& storage, Tuner& tuner);
 
-/// Lets each job wait for the one before it, if most of the time goes into jobs that fill a GPU
-/// alone. A graph with branches gains only on small jobs, and can cost large ones a tenth.
-void queue_large_jobs(std::vector<Job>& jobs, const Storage& storage);
+/// For each block, the indices of the jobs that use it, in their order.
+std::vector<std::vector<int>> users_by_block(const std::vector<Job>& jobs, const Storage& storage);
 
 struct MemoryMap {
   size_t bytes = 0;
-  std::vector<size_t> offsets;  ///< Of the blocks that have no buffer.
+  std::vector<size_t> offsets;                 ///< Of the blocks that have no buffer.
+  std::vector<std::vector<int>> predecessors;  ///< For each block, those whose memory it takes.
 };
 
 /// Which blocks pass their memory on, and to which.
@@ -52,7 +52,6 @@ struct Recycling {
   bool by_size = false;
 };
 
-/// Gives each block its offset, and each job the jobs that it must wait for.
-MemoryMap map_memory(std::vector<Job>& jobs, const Storage& storage, Recycling recycling);
+MemoryMap map_memory(const std::vector<Job>& jobs, const Storage& storage, Recycling recycling);
 
 }  // namespace doppio

@@ -264,6 +264,18 @@ TEST_P(Convolution, PassesDepthwiseGradientsThroughAGate) {
   expect_all_right(gated(bare(depthwise(2, 14, 19, 24, 2)), {0.1F}), Pass::data_gradient);
 }
 
+TEST_P(Convolution, ComputesBothDepthwiseGradientsAtOnce) {
+  const auto expect_both = [](ConvProblem problem, Rectifier gate) {
+    problem.has_filter_gradient = true;
+    expect_all_right(gated(bare(problem), gate), Pass::data_gradient);
+  };
+  for (int pad = 0; pad < 4; ++pad) {
+    expect_both(padded(depthwise(3, 15, 11, 40, 1), pad), {0, 0.5F});
+    expect_both(padded(depthwise(2, 14, 19, 24, 2), pad), {});
+  }
+  expect_both(depthwise(9, 31, 44, 136, 1), {0.1F});
+}
+
 TEST_P(Convolution, ComputesDepthwiseFilterGradients) {
   expect_right_filter_gradients(depthwise(3, 15, 11, 40, 1));
   expect_right_filter_gradients(padded(depthwise(9, 31, 44, 136, 1), 0));

@@ -197,7 +197,7 @@ void BoundKernel::operator()(cudaStream_t stream) const {
 }
 
 ConvTrial::ConvTrial(const ConvProblem& problem, Pass pass, DeviceMemory source)
-    : type_(problem.type) {
+    : problem_(problem) {
   const Window& window = problem.window;
   const bool backward = pass == Pass::data_gradient;
   const int side = problem.pooled ? 2 : 1;
@@ -206,7 +206,7 @@ ConvTrial::ConvTrial(const ConvProblem& problem, Pass pass, DeviceMemory source)
                  problem.out_pitch};
   const auto pixels = [&](const Layout& of) { return int64_t{problem.batch} * of.rows * of.cols; };
   const auto random = [&](Type storage, int64_t rows, int channels, int pitch, float scale) {
-    return random_rows(storage, type_, rows, channels, pitch, scale);
+    return random_rows(storage, problem_.type, rows, channels, pitch, scale);
   };
 
   const Layout& from = backward ? y : x;
@@ -214,9 +214,9 @@ ConvTrial::ConvTrial(const ConvProblem& problem, Pass pass, DeviceMemory source)
   layout_ = backward ? x : y;
   const int outputs = layout_.channels;
   const auto beside = [&](bool exists) {
-    return exists ? random(type_, pixels(layout_), outputs, outputs, 1) : nullptr;
+    return exists ? random(problem_.type, pixels(layout_), outputs, outputs, 1) : nullptr;
   };
-  inputs_ = {source ? source : random(type_, pixels(from), from.channels, from.pitch, 1),
+  inputs_ = {source ? source : random(problem_.type, pixels(from), from.channels, from.pitch, 1),
              random(Type::f32, problem.filter_count(), 1, 1, filter_scale),
              problem.has_bias ? random(Type::f32, outputs, 1, 1, 0.5F) : nullptr,
              beside(problem.has_residual), beside(problem.has_gate)};
@@ -224,7 +224,7 @@ ConvTrial::ConvTrial(const ConvProblem& problem, Pass pass, DeviceMemory source)
   layout_.count = pixels(layout_) * layout_.pitch;
   layout_.sample_step = ceil_div(layout_.count, kMaxSamples);
   while (std::gcd(layout_.sample_step, layout_.pitch * layout_.cols) > 1) ++layout_.sample_step;
-  result_ = allocate(layout_.count * size_of(type_));
+  result_ = allocate(layout_.count * size_of(problem_.type));
   expected_ = allocate(kMaxSamples * sizeof(float));
   errors_ = allocate(sizeof(int));
   const Reference reference{problem,
@@ -242,7 +242,10 @@ ConvTrial::ConvTrial(const ConvProblem& problem, Pass pass, DeviceMemory source)
 BoundKernel ConvTrial::bind(const Candidate& candidate) const {
   BoundKernel bound{candidate.build().value(), inputs_, result_};
   if (bound.kernel.workspace > 0) bound.workspace = allocate(bound.kernel.workspace);
-  const Kernel::Packing& packing = bound.kernel.packing.value();
+  if (problem_.has_filter_gradient)
+    bound.second_output = allocate(problem_.filter_count() * sizeof(float));
+  if (!bound.kernel.packing) return bound;
+  const Kernel::Packing& packing = *bound.kernel.packing;
   const BoundKernel pack{{packing.run}, {inputs_[packing.input]}, allocate(packing.bytes)};
   pack(nullptr);
   bound.inputs[packing.input] = pack.output;
@@ -250,7 +253,8 @@ BoundKernel ConvTrial::bind(const Candidate& candidate) const {
 }
 
 void ConvTrial::poison_result() const {
-  check(cudaMemset(result_.get(), 0xff, layout_.count * size_of(type_)), "poison the result");
+  check(cudaMemset(result_.get(), 0xff, layout_.count * size_of(problem_.type)),
+        "poison the result");
 }
 
 int ConvTrial::count_errors(const BoundKernel& kernel) const {
@@ -259,7 +263,14 @@ int ConvTrial::count_errors(const BoundKernel& kernel) const {
   kernel(nullptr);
   compare<<<ceil_div(layout_.count, kThreads), kThreads>>>(
       static_cast<const uint16_t*>(result_.get()), static_cast<const float*>(expected_.get()),
-      type_, layout_, static_cast<int*>(errors_.get()));
+      problem_.type, layout_, static_cast<int*>(errors_.get()));
+  if (problem_.has_filter_gradient) {
+    compare_filter_gradient<<<ceil_div(problem_.filter_count(), kThreads), kThreads>>>(
+        problem_, static_cast<const uint16_t*>(inputs_[4].get()),
+        static_cast<const uint16_t*>(inputs_[0].get()),
+        static_cast<const float*>(kernel.second_output.get()), nullptr,
+        static_cast<int*>(errors_.get()));
+  }
   return read_count(errors_);
 }
 

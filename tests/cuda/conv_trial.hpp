@@ -54,7 +54,7 @@ class ConvTrial {
   };
 
  private:
-  Type type_;
+  ConvProblem problem_;
   Layout layout_;
   std::vector<DeviceMemory> inputs_;
   DeviceMemory result_, expected_, errors_;

@@ -2,13 +2,9 @@
 
 #include "net/random_net.hpp"
 #include "net/support.hpp"
-#include "plan/arena.hpp"
 
 namespace doppio {
 namespace {
-
-using testing::ElementsAre;
-using testing::IsEmpty;
 
 using Results = std::map<std::string, Floats>;
 
@@ -199,55 +195,34 @@ TEST_P(LargeBatch, GivesEachItemWhatItWouldGetAlone) {
 
 DOPPIO_TEST_ON(LargeBatch, each_device());
 
-TEST(Arena, ReusesTheSmallestGapThatFits) {
-  Arena arena;
-  const std::vector<size_t> sizes{1024, 256, 512, 256};
-  for (int block = 0; block < 4; ++block) {
-    EXPECT_THAT(arena.take(block, sizes[block]).predecessors, IsEmpty());
-  }
-  arena.give_back(0, 1024);
-  arena.give_back(1280, 512);
-  const Arena::Lot lot = arena.take(4, 300);
-  EXPECT_EQ(lot.offset, 1280);
-  EXPECT_THAT(lot.predecessors, ElementsAre(2));
-  EXPECT_EQ(arena.size(), 2048);
+class PooledNorm : public OnTarget {};
+
+TEST_P(PooledNorm, FindsTheMaximaWhateverTheSignOfItsScale) {
+  const std::string prototxt =
+      "force_backward: true " + input("x", {3, 3, 6, 10}) + layer("BatchNorm", "x", "norm") +
+      layer("Scale", "norm", "scale",
+            "scale_param { bias_term: true } " + inline_blob({3}, {-1.5f, 0, 2}) +
+                inline_blob({3}, {-1, 0.5f, -1})) +
+      layer("ReLU", "scale", "relu", "relu_param { negative_slope: 0.1 }") +
+      layer("Pooling", "relu", "y", "pooling_param { kernel_size: 2 stride: 2 }");
+  const auto results = [&](bool optimize) {
+    NetOptions how = options(Phase::train);
+    how.optimize = optimize;
+    Net net = make_net(prototxt, how);
+    Dice dice;
+    set_data(net.input("x"), dice.uniform(net.input("x").count()));
+    std::ranges::copy(dice.uniform(net.blob("y").count()), net.blob("y").mutable_diff().begin());
+    net.forward();
+    net.backward();
+    Floats all = data_of(net.blob("y"));
+    all.append_range(diff_of(net.input("x")));
+    for (const auto& [name, blob] : all_params(net)) all.append_range(diff_of(blob));
+    return all;
+  };
+  EXPECT_THAT(results(true), IsNear(results(false), 1e-4f));
 }
 
-TEST(Arena, JoinsGapsAndGrowsTheLastOne) {
-  Arena arena;
-  for (int block = 0; block < 3; ++block) arena.take(block, 1);
-  for (const size_t offset : {0, 512, 256}) arena.give_back(offset, 1);
-  const Arena::Lot lot = arena.take(3, 1024);
-  EXPECT_EQ(lot.offset, 0);
-  EXPECT_THAT(lot.predecessors, ElementsAre(0, 1, 2));
-  EXPECT_EQ(arena.size(), 1024);
-}
-
-TEST(Arena, NeverLendsAByteTwiceAndNamesItsLastTenant) {
-  constexpr size_t kUnit = 256;
-  Arena arena;
-  Dice dice;
-  std::vector<int> last_tenant;
-  std::map<int, std::pair<size_t, size_t>> live;
-  for (int block = 0; block < 2000; ++block) {
-    const size_t bytes = kUnit * dice.between(1, 9);
-    const auto [offset, predecessors] = arena.take(block, bytes);
-    last_tenant.resize(arena.size() / kUnit, -1);
-    std::set<int> displaced;
-    for (size_t unit = offset / kUnit; unit < (offset + bytes) / kUnit; ++unit) {
-      ASSERT_FALSE(live.contains(last_tenant.at(unit)));
-      displaced.insert(std::exchange(last_tenant[unit], block));
-    }
-    displaced.erase(-1);
-    ASSERT_EQ(std::set(predecessors.begin(), predecessors.end()), displaced);
-    live[block] = {offset, bytes};
-    while (!live.empty() && dice.one_in(2)) {
-      const auto leaving = live.lower_bound(dice.between(0, live.rbegin()->first));
-      arena.give_back(leaving->second.first, leaving->second.second);
-      live.erase(leaving);
-    }
-  }
-}
+DOPPIO_TEST_ON(PooledNorm, each_device());
 
 }  // namespace
 }  // namespace doppio

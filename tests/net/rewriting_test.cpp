@@ -71,7 +71,8 @@ class Sketch {
       if (shown_[i]) write(shown_[i], buffers.back());
     }
     graph_.prune();
-    if (rewrites) fuse_gradients(graph_);
+    // Twice, as on a GPU, whose plan does it again.
+    for (int i = 0; rewrites && i < 2; ++i) fuse_gradients(graph_);
     // Where a backend has no fast kernels for the rewritten ops, the portable ones stand in.
     const std::shared_ptr<Backend> backend = open_backend(target.device);
     Plan plan(graph_, backend, {target.precision, fuses_gradients(*backend, target.precision)});
@@ -179,6 +180,25 @@ TEST_P(Rewriting, PadsChannelsFromOneConvolutionToTheNext) {
     return concat({net.convolution(y, 13, 3), map(Exp{}, net.convolution(grouped, 9, 1))}, 1);
   });
   EXPECT_THAT(work, Contains("fit"));
+}
+
+TEST_P(Rewriting, TakesBothDepthwiseGradientsFromOneKernel) {
+  const auto work = expect_same_results([](Sketch& net) {
+    const Value x = relu(net.convolution(net.operand({3, 8, 11, 9}), 16, 1));
+    const Value y = net.convolution(net.convolution(x, 16, 3, 2, 16), 16, 3, 1, 16);
+    // Two filters read y, and one gradient is added to the other.
+    return net.convolution(y, 16, 3, 1, 16) + net.convolution(y, 16, 3, 1, 16);
+  });
+  EXPECT_THAT(work, Contains("data gradient+gate+filter"));
+  EXPECT_THAT(work, Contains("data gradient+filter").Times(2));
+}
+
+TEST_P(Rewriting, LeavesADepthwiseDeconvolutionBeforeItsGradients) {
+  expect_same_results([](Sketch& net) {
+    const Window window = make_window({{9, 5, 3, 2, 1}, {8, 4, 3, 2, 1}});
+    const Value y = data_gradient(net.operand({2, 8, 5, 4}), net.operand({8, 1, 3, 3}), window, 8);
+    return map(Tanh{}, y);
+  });
 }
 
 DOPPIO_TEST_ON(Rewriting, each_precision());

@@ -41,6 +41,16 @@ __global__ void __launch_bounds__(BlockTeam::kSize) team_kernel(const __grid_con
   body(BlockTeam{}, blockIdx.x);
 }
 
+/// A Term may have a `column` of its own, to load once what all rows share.
+template <class Term>
+__device__ auto column_of(const Term& term, int64_t column) {
+  if constexpr (requires { term.column(column); }) {
+    return term.column(column);
+  } else {
+    return [&term, column](int64_t row) { return term(row, column); };
+  }
+}
+
 /// A block covers `across` columns and every gridDim.y-th band of rows. If the rows are shared
 /// among several blocks, each leaves a row of `partials`.
 template <class Sum, class Term, class Finish>
@@ -59,7 +69,8 @@ __global__ void __launch_bounds__(kBlockThreads)
   // start will then be there for the kernel after.
   Sum sum{};
   const int64_t last = works ? rows - 1 - (int64_t{blockIdx.y} * down + line) : -1;
-  for (int64_t row = last; row >= 0; row -= gridDim.y * down) sum.merge(term(row, column));
+  const auto terms = column_of(term, works ? column : 0);
+  for (int64_t row = last; row >= 0; row -= gridDim.y * down) sum.merge(terms(row));
   for (int half = (1 << (32 - __clz(down - 1))) / 2; half > 0; half /= 2) {
     if (line >= half && line < 2 * half) shared[thread] = sum;
     __syncthreads();

@@ -121,13 +121,20 @@ DOPPIO_INLINE Lanes<N> greatest(const Quad<N>& x) {
   return each(Larger{}, each(Larger{}, x[0], x[1]), each(Larger{}, x[2], x[3]));
 }
 
-template <class Access, class Executor>
-void normalize(const Executor& executor, const op::BatchNorm& norm, const Operands& io) {
+/// The element that the norm will make the greatest, which is known before its statistics are.
+template <int N>
+DOPPIO_INLINE Lanes<N> winner(const Quad<N>& x, const Lanes<N>& gamma) {
+  const auto better = [](float a, float b, float g) { return g * (b - a) > 0 ? b : a; };
+  return each(better, each(better, x[0], x[1], gamma), each(better, x[2], x[3], gamma), gamma);
+}
+
+template <class Access, bool kPooled, class Executor>
+void take_statistics(const Executor& executor, const op::BatchNorm& norm, const Operands& io) {
   constexpr int N = Executor::kLanes;
   using Vector = typename Access::template Of<float>;
-  const QuadMatrix<N> matrix(io.input().shape, norm.pooled);
-  const Access x(io.in(0)), residual(io.in(3)), y(io.out(0));
-  const Vector gamma(io.in(1)), beta(io.in(2));
+  const QuadMatrix<N> matrix(io.input().shape, kPooled);
+  const Access x(io.in(0)), winners(io.out(4));
+  const Vector gamma(io.in(1));
   const Vector mean(io.out(1)), variance(io.out(2)), factor(io.out(3));
 
   // Measured from the first pixel, the squares do not cancel however large the mean is.
@@ -135,7 +142,9 @@ void normalize(const Executor& executor, const op::BatchNorm& norm, const Operan
       matrix.rows(), matrix.columns(), true,
       [=] DOPPIO_BODY(int64_t row, int64_t column) {
         const auto at = matrix.at(row, column);
-        const Quad<N> distance = at.load(x) - x.template load<N>(at.channel, at.count);
+        const Quad<N> quad = at.load(x);
+        if (kPooled) winners.store(at.pooled_offset, winner(quad, at.of(gamma, 1)), at.count);
+        const Quad<N> distance = quad - x.template load<N>(at.channel, at.count);
         return moments(distance, distance, at.pixels);
       },
       [=] DOPPIO_BODY(int64_t column, const TwoSums<N>& sums) {
@@ -148,12 +157,22 @@ void normalize(const Executor& executor, const op::BatchNorm& norm, const Operan
         variance.store(at.channel, spread, at.count);
         factor.store(at.channel, each(over_deviation, at.of(gamma, 1), spread), at.count);
       });
+}
+
+/// Under pooling, only the winners are normalised.
+template <class Access, class Executor>
+void normalize(const Executor& executor, const op::BatchNorm& norm, const Operands& io) {
+  constexpr int N = Executor::kLanes;
+  using Vector = typename Access::template Of<float>;
+  (norm.pooled ? take_statistics<Access, true, Executor>
+               : take_statistics<Access, false, Executor>)(executor, norm, io);
+
+  const QuadMatrix<N> matrix(io.output().shape, false);
+  const Access x(norm.pooled ? io.out(4) : io.in(0)), residual(io.in(3)), y(io.out(0));
+  const Vector beta(io.in(2)), mean(io.out(1)), factor(io.out(3));
   executor.for_each(matrix.rows() * matrix.columns(), [=] DOPPIO_BODY(int64_t step) {
     const auto at = matrix.at(step);
     Quad<N> sum = multiply_add(at.load(x) - at.of(mean), at.of(factor), at.of(beta));
-    // A rectifier that pooling follows keeps the order of values.
-    if (norm.pooled)
-      return y.store(at.pooled_offset, each(norm.activation, greatest(sum)), at.count);
     if (residual) sum = sum + at.load(residual);
     DOPPIO_UNROLL
     for (int k = 0; k < 4; ++k) sum[k] = each(norm.activation, sum[k]);
@@ -173,6 +192,14 @@ struct Unfusing {
   op::BatchNorm norm;
   Access dy, more_dy, y;
   Vector factor, beta;
+
+  Unfusing(const op::BatchNorm& forward, const Operands& io)
+      : norm(forward),
+        dy(io.in(0)),
+        more_dy(io.in(7)),
+        y(io.in(2)),
+        factor(io.in(5)),
+        beta(io.in(6)) {}
 
   DOPPIO_INLINE Quad<N> operator()(const typename QuadMatrix<N>::Spot& at,
                                    const Quad<N>& centred) const {
@@ -205,16 +232,18 @@ struct Unfusing {
   }
 };
 
+/// Gives dgamma, dbeta, and in the workspace how much of the centred x to take from the gradient.
+/// Under pooling only the winners have a gradient, so the sums run over them.
 template <class Access, Sequel kSequel, class Executor>
-void norm_gradient(const Executor& executor, const op::BatchNorm& norm, const Operands& io) {
+void sum_gradient(const Executor& executor, const op::BatchNorm& norm, const Operands& io) {
   constexpr int N = Executor::kLanes;
   using Vector = typename Access::template Of<float>;
-  const QuadMatrix<N> matrix(io.input(1).shape, norm.pooled);
-  const Access x(io.in(1)), dx(io.out(0)), dresidual(io.out(3));
-  const Vector mean(io.in(3)), variance(io.in(4)), factor(io.in(5));
+  const QuadMatrix<N> matrix(io.input(0).shape, false);
+  const float per_pixel = QuadMatrix<N>(io.input(1).shape, false).per_pixel();
+  const Access x(io.in(norm.pooled ? 2 : 1)), dresidual(io.out(3));
+  const Vector mean(io.in(3)), variance(io.in(4));
   const Vector dgamma(io.out(1)), dbeta(io.out(2)), slope(Elements(io.launch.workspace, Type::f32));
-  const Unfusing<Access, N, kSequel> unfuse{
-      norm, Access(io.in(0)), Access(io.in(7)), Access(io.in(2)), factor, Vector(io.in(6))};
+  const Unfusing<Access, N, kSequel> unfuse(norm, io);
 
   executor.template reduce<TwoSums<N>>(
       matrix.rows(), matrix.columns(), true,
@@ -230,8 +259,21 @@ void norm_gradient(const Executor& executor, const op::BatchNorm& norm, const Op
             each([&](float v) { return 1 / sqrtf(v + unfuse.norm.eps); }, at.of(variance));
         dbeta.store(at.channel, sums.first, at.count);
         dgamma.store(at.channel, sums.second * inverse, at.count);
-        slope.store(at.channel, sums.second * inverse * inverse * matrix.per_pixel(), at.count);
+        slope.store(at.channel, sums.second * inverse * inverse * per_pixel, at.count);
       });
+}
+
+template <class Access, Sequel kSequel, class Executor>
+void norm_gradient(const Executor& executor, const op::BatchNorm& norm, const Operands& io) {
+  constexpr int N = Executor::kLanes;
+  using Vector = typename Access::template Of<float>;
+  sum_gradient<Access, kSequel == Sequel::pooling ? Sequel::nothing : kSequel>(executor, norm, io);
+
+  const QuadMatrix<N> matrix(io.input(1).shape, norm.pooled);
+  const Access x(io.in(1)), dx(io.out(0)), dresidual(io.out(3));
+  const Vector mean(io.in(3)), factor(io.in(5));
+  const Vector dbeta(io.out(2)), slope(Elements(io.launch.workspace, Type::f32));
+  const Unfusing<Access, N, kSequel> unfuse(norm, io);
   executor.for_each(matrix.rows() * matrix.columns(), [=] DOPPIO_BODY(int64_t step) {
     const auto at = matrix.at(step);
     const Quad<N> centred = at.load(x) - at.of(mean);

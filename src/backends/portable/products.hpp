@@ -70,6 +70,30 @@ void run(const Executor& executor, const op::Convolution& /*convolution*/, const
 }
 
 template <class Executor>
+void sum_filter_gradient(const Executor& executor, const ConvProblem& problem, Elements x,
+                         Elements dy, Elements dfilter) {
+  const PixelWalk walk(unpooled_shape(problem).with(1, 1), 1);
+  executor.template reduce<Sum>(
+      walk.steps(), problem.filter_count(), false,
+      [=] DOPPIO_BODY(int64_t pixel, int64_t weight) {
+        const auto at = walk.at(pixel);
+        const auto& [depth, rows, cols] = problem.window;
+        const int tap = static_cast<int>(weight % problem.window.taps());
+        const int d = depth.source(at.depth, tap / cols.size / rows.size);
+        const int row = rows.source(at.row, tap / cols.size % rows.size);
+        const int col = cols.source(at.col, tap % cols.size);
+        if (!depth.inside(d) || !rows.inside(row) || !cols.inside(col)) return Sum{};
+        const int64_t pair = weight / problem.window.taps(), inputs = problem.group_inputs();
+        const int64_t k = pair / inputs;
+        const int64_t source = ((at.image * depth.in + d) * rows.in + row) * cols.in + col;
+        return Sum{
+            dy[pixel * problem.out_pitch + k] *
+            x[source * problem.in_pitch + k / problem.group_outputs() * inputs + pair % inputs]};
+      },
+      [=] DOPPIO_BODY(int64_t weight, const Sum& sum) { dfilter.set(weight, sum.total); });
+}
+
+template <class Executor>
 void run(const Executor& executor, const op::DataGradient& /*gradient*/, const Operands& io) {
   const ConvProblem problem = io.task.conv_problem();
   const PixelWalk walk(io.output().shape, 1);
@@ -89,36 +113,17 @@ void run(const Executor& executor, const op::DataGradient& /*gradient*/, const O
     dx.set(at.pixel * problem.in_pitch + at.channel, sum);
   });
   if (problem.has_residual || problem.has_gate) finish_convolution(executor, problem, dx, io);
+  if (problem.has_filter_gradient) sum_filter_gradient(executor, problem, io.in(4), dy, io.out(1));
 }
 
 template <class Executor>
 void run(const Executor& executor, const op::FilterGradient& /*gradient*/, const Operands& io) {
   const ConvProblem problem = io.task.conv_problem();
-  const PixelWalk walk(unpooled_shape(problem).with(1, 1), 1);
-  const Elements x = io.in(0), dy = io.in(1), dfilter = io.out();
-  executor.template reduce<Sum>(
-      walk.steps(), problem.filter_count(), false,
-      [=] DOPPIO_BODY(int64_t pixel, int64_t weight) {
-        const auto at = walk.at(pixel);
-        const auto& [depth, rows, cols] = problem.window;
-        const int tap = static_cast<int>(weight % problem.window.taps());
-        const int d = depth.source(at.depth, tap / cols.size / rows.size);
-        const int row = rows.source(at.row, tap / cols.size % rows.size);
-        const int col = cols.source(at.col, tap % cols.size);
-        if (!depth.inside(d) || !rows.inside(row) || !cols.inside(col)) return Sum{};
-        const int64_t pair = weight / problem.window.taps(), inputs = problem.group_inputs();
-        const int64_t k = pair / inputs;
-        const int64_t source = ((at.image * depth.in + d) * rows.in + row) * cols.in + col;
-        return Sum{
-            dy[pixel * problem.out_pitch + k] *
-            x[source * problem.in_pitch + k / problem.group_outputs() * inputs + pair % inputs]};
-      },
-      [=] DOPPIO_BODY(int64_t weight, const Sum& sum) { dfilter.set(weight, sum.total); });
-
-  const Elements dbias = io.out(1);
+  const Elements dy = io.in(1), dbias = io.out(1);
+  sum_filter_gradient(executor, problem, io.in(0), dy, io.out(0));
   if (!dbias) return;
   executor.template reduce<Sum>(
-      walk.steps(), problem.out_channels, true,
+      problem.batch * problem.window.out_pixels(), problem.out_channels, true,
       [=] DOPPIO_BODY(int64_t pixel, int64_t k) { return Sum{dy[pixel * problem.out_pitch + k]}; },
       [=] DOPPIO_BODY(int64_t k, const Sum& sum) { dbias.set(k, sum.total); });
 }

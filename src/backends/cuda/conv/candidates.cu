@@ -77,9 +77,8 @@ Candidates tensor_core_convolutions(const ConvProblem& problem, size_t limit) {
 
 Candidates tensor_core_data_gradients(const ConvProblem& problem, size_t limit) {
   const Window& window = problem.window;
-  if (window.rows.stride != 1 || window.cols.stride != 1) {
-    return shortlist(problem, as_stored(problem), {{conv::offer_strided_depthwise_gradient}},
-                     limit);
+  if (window.rows.stride != 1 || window.cols.stride != 1 || problem.has_filter_gradient) {
+    return shortlist(problem, as_stored(problem), {{conv::offer_depthwise_data_gradient}}, limit);
   }
   ConvProblem backward = problem;
   std::swap(backward.in_channels, backward.out_channels);

@@ -1,4 +1,4 @@
-// Depthwise convolution, and its data gradient at stride 2. See strip.cuh.
+// Depthwise convolution. See strip.cuh.
 
 #include "backends/cuda/conv/epilogue.cuh"
 #include "backends/cuda/conv/offers.hpp"
@@ -129,56 +129,31 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-/// The strips are of the padded dx. They start on even indices, so that it is known at compile time
-/// which taps reach each pixel.
-template <class T, int kRows, int kCols, bool kGated>
-__global__ void __launch_bounds__(kThreads)
-    strided_depthwise_gradient(const Strips<kRows, kCols> strips) {
-  const Share share(strips);
-  if (!share.exists) return;
-  const int image = share.origin.image, top = share.origin.row, left = share.origin.col;
-  const Patch<T, kRows / 2 + 1, kCols / 2 + 1> dy(strips.source, {image, top / 2 - 1, left / 2 - 1},
-                                                  share.channel);
-  const Results<T, kRows * kCols, kGated> results(strips.output, share.channel, [&](int i) {
-    const int row = top + i / kCols - strips.rows.pad, col = left + i % kCols - strips.cols.pad;
-    const bool inside = strips.rows.inside(row) && strips.cols.inside(col);
-    return inside ? (image * strips.rows.in + row) * strips.cols.in + col : kNoPixel;
-  });
-  DOPPIO_UNROLL
-  for (int i = 0; i < kRows * kCols; ++i) {
-    float sums[kLanes] = {};
-    DOPPIO_UNROLL
-    for (int tap = 0; tap < kTaps; ++tap) {
-      const int down = i / kCols + 2 - tap / kSize;
-      const int right = i % kCols + 2 - tap % kSize;
-      if (down % 2 == 0 && right % 2 == 0) share.add(sums, dy.at[down / 2][right / 2], tap);
-    }
-    results.store(i, sums);
-  }
-}
-
-/// `kernel_for` gives the kernel for an element type. It reads images like `source`, and writes
-/// those that `conv` calls y, of `out_pixels` each.
-template <int kRows, int kCols, class KernelFor>
-void offer(const Convolution& conv, Images source, int out_pixels, Grid<kRows, kCols> grid,
-           int instructions, KernelFor kernel_for, Offers& offers) {
+template <int kStride, int kRows, int kCols>
+void offer(const Convolution& conv, Offers& offers) {
+  if (!applies(conv, kStride)) return;
+  const Sweep rows = conv.window.rows;
+  const Sweep cols = conv.window.cols;
+  const Grid<kRows, kCols> grid(conv.batch, rows.out, cols.out);
   const int channels = conv.out_channels;
   const int64_t threads = int64_t{grid.count()} * (channels / kLanes);
   if (threads > INT_MAX - kThreads) return;
   const int blocks = ceil_div(threads, kThreads);
 
-  const auto build = [=](auto element) {
-    const Launcher launcher(kernel_for(element), blocks, kThreads);
+  const auto build = [=]<class T>(T) {
+    const Launcher launcher(conv.has_gate ? depthwise_convolution<T, kStride, kRows, kCols, true>
+                                          : depthwise_convolution<T, kStride, kRows, kCols, false>,
+                            blocks, kThreads);
     const Launcher packer(pack_taps, dim3(ceil_div(channels, kThreads), kTaps), kThreads);
     const auto run = [=](const Launch& launch) {
       const Output output = Output::of(conv, launch);
-      const Images x{launch.in<uint16_t>(0), source.rows, source.cols, source.pitch};
-      const Images gate{output.gate, 1, out_pixels, channels};
+      const Images x{launch.in<uint16_t>(0), rows.in, cols.in, conv.in_pitch};
+      const Images gate{output.gate, rows.out, cols.out, channels};
       launcher(launch, {x,
                         launch.in<float>(1),
                         output,
-                        conv.window.rows,
-                        conv.window.cols,
+                        rows,
+                        cols,
                         grid,
                         Divider(channels / kLanes),
                         conv.constant_filter,
@@ -190,6 +165,8 @@ void offer(const Convolution& conv, Images source, int out_pixels, Grid<kRows, k
     };
     return Kernel{.run = run, .packing = {{1, sizeof(float) * kTaps * channels, pack}}};
   };
+  const int instructions =
+      150 + 8 * reach(kRows, kStride) * reach(kCols, kStride) + 64 * kRows * kCols;
   // Per scheduler. Even a lone warp takes a few cycles for each instruction.
   const double warps = threads / 32.0 / (4 * conv.processors);
   offers.push_back(
@@ -197,55 +174,16 @@ void offer(const Convolution& conv, Images source, int out_pixels, Grid<kRows, k
        instructions * (warps + 2)});
 }
 
-template <int kStride, int kRows, int kCols>
-void offer_forward(const Convolution& conv, Offers& offers) {
-  if (!applies(conv, kStride)) return;
-  const Sweep rows = conv.window.rows;
-  const Sweep cols = conv.window.cols;
-  const int loads = reach(kRows, kStride) * reach(kCols, kStride);
-  offer(
-      conv, {nullptr, rows.in, cols.in, conv.in_pitch}, rows.out * cols.out,
-      Grid<kRows, kCols>(conv.batch, rows.out, cols.out), 150 + 8 * loads + 64 * kRows * kCols,
-      [gated = conv.has_gate]<class T>(T) {
-        return gated ? depthwise_convolution<T, kStride, kRows, kCols, true>
-                     : depthwise_convolution<T, kStride, kRows, kCols, false>;
-      },
-      offers);
-}
-
-template <int kRows, int kCols>
-void offer_backward(Convolution conv, Offers& offers) {
-  if (!applies(conv, 2)) return;
-  const Sweep rows = conv.window.rows;
-  const Sweep cols = conv.window.cols;
-  const Images dy{nullptr, rows.out, cols.out, std::exchange(conv.out_pitch, conv.in_pitch)};
-  offer(
-      conv, dy, rows.in * cols.in,
-      Grid<kRows, kCols>(conv.batch, rows.in + rows.pad, cols.in + cols.pad),
-      150 + 28 * kRows * kCols,
-      [gated = conv.has_gate]<class T>(T) {
-        return gated ? strided_depthwise_gradient<T, kRows, kCols, true>
-                     : strided_depthwise_gradient<T, kRows, kCols, false>;
-      },
-      offers);
-}
-
 }  // namespace
 
 void offer_depthwise(const Convolution& conv, Offers& offers) {
-  offer_forward<1, 1, 1>(conv, offers);
-  offer_forward<1, 2, 2>(conv, offers);
-  offer_forward<1, 4, 2>(conv, offers);
-  offer_forward<1, 7, 1>(conv, offers);
-  offer_forward<2, 1, 1>(conv, offers);
-  offer_forward<2, 2, 2>(conv, offers);
-  offer_forward<2, 4, 1>(conv, offers);
-}
-
-void offer_strided_depthwise_gradient(const Convolution& conv, Offers& offers) {
-  offer_backward<4, 2>(conv, offers);
-  offer_backward<4, 4>(conv, offers);
-  offer_backward<8, 2>(conv, offers);
+  offer<1, 1, 1>(conv, offers);
+  offer<1, 2, 2>(conv, offers);
+  offer<1, 4, 2>(conv, offers);
+  offer<1, 7, 1>(conv, offers);
+  offer<2, 1, 1>(conv, offers);
+  offer<2, 2, 2>(conv, offers);
+  offer<2, 4, 1>(conv, offers);
 }
 
 }  // namespace doppio::cuda::conv

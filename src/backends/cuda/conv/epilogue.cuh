@@ -60,13 +60,18 @@ struct Output {
     return Elements<T, kCount>::rounded(sums);
   }
 
-  /// A bit for each element of the gate: whether it lets the gradient pass unchanged.
+  /// Whether an element of the gate lets the gradient pass unchanged.
+  __device__ bool is_open(float element) const {
+    return element > 0 && element < activation.ceiling;
+  }
+
+  /// A bit for each open element.
   template <class T, int kCount>
   __device__ uint32_t openings(const Elements<T, kCount>& gates) const {
     uint32_t bits = 0;
     DOPPIO_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      if (gates[i] > 0 && gates[i] < activation.ceiling) bits |= 1 << i;
+      if (is_open(gates[i])) bits |= 1 << i;
     }
     return bits;
   }

@@ -46,7 +46,7 @@ void offer_gemm_filter_gradient(const Convolution& conv, Offers& offers);
 void offer_thin_filter_gradient(const Convolution& conv, Offers& offers);
 // These run on any GPU:
 void offer_depthwise(const Convolution& conv, Offers& offers);
-void offer_strided_depthwise_gradient(const Convolution& conv, Offers& offers);
+void offer_depthwise_data_gradient(const Convolution& conv, Offers& offers);
 void offer_depthwise_filter_gradient(const Convolution& conv, Offers& offers);
 
 }  // namespace doppio::cuda::conv
