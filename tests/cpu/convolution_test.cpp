@@ -4,6 +4,7 @@
 #include <cmath>
 #include <random>
 
+#include "backends/cpu/conv/amx.hpp"
 #include "backends/cpu/conv/bf16.hpp"
 #include "backends/cpu/conv/candidates.hpp"
 #include "backends/cpu/conv/winograd.hpp"
@@ -90,7 +91,10 @@ void round_to_eighths(Tensor& tensor) {
 Candidates forward_candidates(const ConvProblem& p) {
   const Pass pass = forward_pass(p);
   if (!p.allow_bf16) return with_every_winograd(convolutions(p), {pass});
-  Candidates list{{"bf16", [=] { return bf16_convolution(pass, Division::rows); }}};
+  Candidates list;
+  if (amx_routines()) list.push_back({"amx", [=] { return amx_convolution(pass); }});
+  if (p.group_inputs() % 2 != 0) return list;
+  list.push_back({"bf16", [=] { return bf16_convolution(pass, Division::rows); }});
   if (suits_winograd(pass, routines().winograds[0])) {
     list.push_back({"winograd_bf16", [=] {
                       return winograd_convolution(pass, routines().winograds[0],
@@ -244,6 +248,22 @@ TEST_F(RandomConvolution, Bf16Winograd) {
     p.allow_bf16 = true;
     return p;
   });
+}
+
+TEST_F(RandomConvolution, Amx) {
+  if (!amx_routines()) GTEST_SKIP() << "The processor has no matrix units.";
+  check_many(60, [&] {
+    const int groups = draw(1, 2), inputs = draw(0, 3) ? draw(1, 40) : draw(200, 600);
+    ConvProblem p =
+        problem(draw(1, 2), groups * inputs, groups * draw(1, 140),
+                {draw(0, 5) ? Sweep{} : any_sweep(2), any_sweep(6), any_sweep(9)}, groups);
+    p.allow_bf16 = true;
+    return p;
+  });
+  // Several tall blocks, and several spans of panels.
+  ConvProblem large = problem(1, 1100, 600, square(sweep(16, 1)));
+  large.allow_bf16 = large.has_residual = large.pooled = true;
+  check(large);
 }
 
 TEST_F(RandomConvolution, CommonDepthwise) {

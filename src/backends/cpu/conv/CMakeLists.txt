@@ -1,5 +1,6 @@
 doppio_library(cpu_conv
   SOURCES
+    amx.cpp
     bf16.cpp
     candidates.cpp
     depthwise.cpp
@@ -48,4 +49,5 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   add_instruction_set(avx2 "${routines}" -mavx2 -mfma)
   add_instruction_set(avx512 "${routines}" -mavx512f -mfma)
   add_instruction_set(avx512_bf16 "bf16.cpp;multiply.cpp" -mavx512f -mavx512bf16 -mfma -DDOPPIO_BF16)
+  add_instruction_set(amx amx.cpp -mavx512f -mavx512bf16 -mamx-tile -mamx-bf16)
 endif()

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <sstream>
 
+#include "backends/cpu/conv/amx.hpp"
 #include "backends/cpu/conv/bf16.hpp"
 #include "backends/cpu/conv/depthwise.hpp"
 #include "backends/cpu/conv/direct.hpp"
@@ -37,6 +38,14 @@ class Estimates {
 
   double bf16() const {
     return bf16_share() * direct() + 3 * in_vectors_ * pass_.batch * pass_.window.in_pixels();
+  }
+
+  double amx() const {
+    const Sweep& cols = pass_.window.cols;
+    const int joined = pass_.groups == 1 && cols.dilation == 1 ? cols.size : 1;
+    const double runs = pass_.window.taps() / joined * std::ceil(joined * inputs_ / 16);
+    const double per_pixel = std::ceil(runs / 2) * (3 + 1.5 * out_vectors_) + 6 * out_vectors_;
+    return round_up(pass_.batch * pass_.window.out_pixels(), kAmxSide) * per_pixel;
   }
 
   double winograd(const Winograd& algorithm, WinogradOptions options) const {
@@ -178,6 +187,9 @@ Candidates offer(const std::vector<Pass>& passes) {
   if (const Pass& pass = passes.front(); suits_bf16(pass)) {
     ranking.add({"direct_bf16", [=] { return bf16_convolution(pass, division_for(pass)); }},
                 Estimates(pass).bf16());
+  }
+  if (const Pass& pass = passes.front(); suits_amx(pass)) {
+    ranking.add({"amx", [=] { return amx_convolution(pass); }}, Estimates(pass).amx());
   }
   if (passes.size() == 1) add_winograd(passes.front(), ranking);
   return ranking.list();

@@ -1,5 +1,11 @@
 #include "backends/cpu/conv/routines.hpp"
 
+#ifdef __x86_64__
+#include <asm/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
 #include <cstdlib>
 #include <string_view>
 
@@ -12,6 +18,7 @@ namespace baseline { extern const Routines kRoutines; }
 namespace avx2 { extern const Routines kRoutines; }
 namespace avx512 { extern const Routines kRoutines; }
 namespace avx512_bf16 { extern const Bf16Routines kRoutines; }
+namespace amx { extern const AmxRoutines kRoutines; }
 // clang-format on
 
 namespace {
@@ -39,6 +46,16 @@ Routines choose() {
 const Routines& routines() {
   static const Routines chosen = choose();
   return chosen;
+}
+
+const AmxRoutines* amx_routines() {
+#ifdef __x86_64__
+  constexpr int kTileData = 18;  // The number of the registers' state.
+  static const bool granted = routines().bf16 && __builtin_cpu_supports("amx-bf16") &&
+                              syscall(SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, kTileData) == 0;
+  if (granted) return &amx::kRoutines;
+#endif
+  return nullptr;
 }
 
 }  // namespace doppio::cpu

@@ -144,6 +144,44 @@ struct Bf16Routines {
   Multiply multiply;
 };
 
+/// Intel's matrix units add up 32x32 sums, and a step takes 32 terms of each, in bf16.
+inline constexpr int kAmxSide = 32, kAmxStepFloats = kAmxSide * kAmxSide / 2;
+
+/// Up to 16 neighbouring elements of a patch.
+struct Run {
+  int64_t offset;  ///< From the patch's corner.
+  uint16_t mask;   ///< The lanes that exist.
+};
+
+/// Copies patches to rows of bf16 pairs, two runs to a step.
+struct PatchJob {
+  int rows, steps;
+  const float* x;
+  const int64_t* corners;
+  const Run* runs;
+  float* pairs;
+  int64_t pitch;
+};
+
+/// sums = a b, for up to 32 columns. a and the sums have room for whole strips of 32 rows.
+struct TileJob {
+  int rows, cols, steps;
+  const float* a;
+  int64_t a_pitch;
+  const float* b;  ///< [step][half of the columns][pair of terms][column]
+  float* sums;     ///< Dense, with rows padded to whole vectors.
+  bool continues;  ///< The product is added to the sums.
+  Stretch next_b;
+};
+
+struct AmxRoutines {
+  /// A thread calls these two around its use of `multiply`.
+  void (*acquire)();
+  void (*release)();
+  void (*round_patches)(const PatchJob&);
+  void (*multiply)(const TileJob&);
+};
+
 struct Routines {
   const char* name;  ///< Of the instruction set.
   int lanes;         ///< Floats in a vector.
@@ -163,5 +201,9 @@ struct Routines {
 
 /// Those for the best instruction set that the processor has and DOPPIO_ISA allows.
 const Routines& routines();
+
+/// Null without matrix units. Asking for them changes the whole process, whose signal stacks must
+/// then be larger, so this is called only when they are wanted.
+const AmxRoutines* amx_routines();
 
 }  // namespace doppio::cpu
