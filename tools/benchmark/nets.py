@@ -41,6 +41,12 @@ def with_random_weights(layer: str) -> str:
     return re.sub(r"(convolution|inner_product)_param \{", rf"\g<0>{filler}", layer)
 
 
+def with_shift(layer: str) -> str:
+    """Centred on their ReLUs' kinks, random batch norms magnify every rounding layer by layer."""
+    scale = r"(?ms)(^  scale_param \{.*?)(?:^    bias_filler \{[^}]*\}\n)?(?=^  \})"
+    return re.sub(scale, r"\1 bias_filler { value: 1 }", layer)
+
+
 def shape_text(dims: list[int]) -> str:
     return f"shape {{ dim: {dims} }}"
 
@@ -80,11 +86,6 @@ class Net:
     def random_weights(self) -> Path:
         """One step at a rate of 0 leaves random weights, and batch-norm statistics that fit."""
         solver = self.solver(2, "max_iter: 1", draws=True)
-        # Centred on their ReLUs' kinks, random batch norms magnify every rounding layer by layer.
-        net = self.folder / "net.prototxt"
-        shifted = r"\1 bias_filler { value: 1 }"
-        scale = r"(?ms)(^  scale_param \{.*?)(?:^    bias_filler \{[^}]*\}\n)?(?=^  \})"
-        net.write_text(re.sub(scale, shifted, net.read_text()))
         run(self.doppio, "train", "--cpu", "--notune", "--solver", solver)
         return self.folder / "net_iter_1.caffemodel"
 
@@ -93,6 +94,8 @@ class Net:
         data = self.source(self.input, [batch, *self.item], 'type: "gaussian"' if draws else "")
         freezing = re.compile(r"(?ms)^(  param \{.*?^  \}|    use_global_stats: \w+)\n")
         layers = [freezing.sub("", x) for x in self.layers if field(x, "type") != "Softmax"]
+        if draws:
+            layers = [with_shift(x) for x in layers]
         summary = run(self.doppio, "summary", "--model", self.write("net.prototxt", data, *layers))
         dims = [int(dim) for dim in summary.stdout.splitlines()[-2].split()[2].split("x")]
         loss = f'layer {{ name: "loss" top: "loss" bottom: "{field(layers[-1], "top")}"'
