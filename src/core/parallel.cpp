@@ -17,6 +17,8 @@ using namespace std::chrono_literals;
 constexpr int kMaxThreads = 512;
 constexpr int kChunksPerThread = 8;
 
+thread_local int one_thread_scopes = 0;
+
 std::atomic<int>& chosen_count() {
   static std::atomic<int> count = std::min(available_processors(), kMaxThreads);
   return count;
@@ -141,7 +143,10 @@ constinit Pool pool;
 
 }  // namespace
 
-int thread_count() { return chosen_count(); }
+OneThread::OneThread() { ++one_thread_scopes; }
+OneThread::~OneThread() { --one_thread_scopes; }
+
+int thread_count() { return one_thread_scopes > 0 ? 1 : chosen_count().load(); }
 
 void set_thread_count(int count) {
   chosen_count() = std::min(count > 0 ? count : available_processors(), kMaxThreads);

@@ -97,6 +97,7 @@ std::string Task::signature() const {
   } else if (const auto* product = std::get_if<op::MatMul>(&op)) {
     signature += text(", ", product->transpose_a ? 't' : 'n', product->transpose_b ? 't' : 'n');
   }
+  if (alone) signature += ", alone";
   return signature + (allow_tf32 ? ", tf32" : allow_bf16 ? ", bf16" : "");
 }
 

@@ -18,6 +18,7 @@ struct Task {
   bool allow_tf32 = false;
   bool allow_bf16 = false;   ///< See ConvProblem.
   bool fixed_order = false;  ///< Rules out kernels whose sums may differ from run to run.
+  bool alone = false;        ///< It gets one of the CPU's threads, while the others do the like.
 
   bool has_input(size_t index) const;
 

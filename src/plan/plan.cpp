@@ -70,7 +70,7 @@ void check_fits(Graph& graph, const std::vector<Job>& drafts, const Storage& dra
   Storage storage = draft_storage;
   std::vector<Job> jobs = drafts;
   std::ranges::stable_sort(jobs, {}, &Job::stage);
-  jobs = repeat_for_slices(std::move(jobs), storage, 1);
+  jobs = join_slices(std::move(jobs), storage);
   const size_t needed = total_bytes(map_memory(jobs, storage, {}), storage);
   if (needed > capacity) refuse(graph, needed, capacity);
 }
@@ -126,7 +126,7 @@ Plan::Plan(Graph& graph, std::shared_ptr<Backend> backend, const PlanOptions& op
   std::vector<Job> jobs = list_jobs(graph, storage, precision == Precision::tf32);
   if (backend_->is_host() && options.optimize) cut_batches(jobs);
   check_fits(graph, jobs, storage, backend_->capacity());
-  jobs = repeat_for_slices(choose_kernels(std::move(jobs), storage, tuner), storage);
+  jobs = join_slices(choose_kernels(std::move(jobs), storage, tuner), storage);
 
   const MemoryMap map = map_memory(jobs, storage, recycling_for(*backend_, options));
   if (!backend_->is_host()) add_waits(jobs, storage, map);
@@ -143,12 +143,16 @@ Plan::Plan(Graph& graph, std::shared_ptr<Backend> backend, const PlanOptions& op
   const std::array sequences{&prepare_, &convert_inputs_, &main_, &convert_outputs_};
   for (Job& job : jobs) {
     Sequence& sequence = *sequences[static_cast<size_t>(job.stage)];
-    Step& step = sequence.steps.emplace_back(Step{.routine = std::move(job.routine)});
+    Step& step = sequence.steps.emplace_back(Step{.routine = job.routine});
     for (const Place x : job.inputs) step.inputs.push_back(address(x, sequence.sources));
     for (const Place y : job.outputs) step.outputs.push_back(address(y, written_));
     step.workspace = address(job.workspace, written_);
     step.after = std::move(job.after);
-    sequence.entries.push_back({job.origin, job.work, job.kernel, job.operations});
+    if (job.stage != Stage::main) continue;
+    for (Job& part : job.parts.empty() ? std::span(&job, 1) : std::span(job.parts)) {
+      entries_.push_back({part.origin, part.work, part.kernel, part.operations});
+      parts_.push_back({main_.steps.size() - 1, part.routine});
+    }
   }
   for (const Sequence* sequence : sequences) {
     read_.append_range(sequence->sources);
@@ -186,7 +190,7 @@ void Plan::run_main() {
 Profile Plan::profile(int iterations) {
   run();
   run();
-  Profile profile{.entries = main_.entries, .bytes = bytes_};
+  Profile profile{.entries = entries_, .bytes = bytes_};
 
   // A GPU's runs are timed in bursts, as they come in use: alone, one would wait for its launch.
   const int burst = backend_->is_host() ? 1 : 10;
@@ -198,7 +202,10 @@ Profile Plan::profile(int iterations) {
   }
   profile.ms = median(samples) / burst;
 
-  const std::vector<double> times = time_each(*backend_, main_.steps, iterations);
+  std::vector<Step> steps;
+  for (const auto& [index, routine] : parts_)
+    steps.emplace_back(main_.steps[index]).routine = routine;
+  const std::vector<double> times = time_each(*backend_, steps, iterations);
   for (auto&& [entry, ms] : std::views::zip(profile.entries, times)) entry.ms = ms;
   for (const Sequence* sequence : {&convert_inputs_, &convert_outputs_}) {
     if (!sequence->steps.empty()) profile.conversion_ms += time_steps(*backend_, sequence->steps);

@@ -27,7 +27,6 @@ class Plan {
   /// The steps of one stage.
   struct Sequence {
     std::vector<Step> steps;
-    std::vector<Profile::Entry> entries;
     /// In a stage that can be skipped: the buffers that it reads, and their versions' last sum.
     std::vector<SharedBuffer> sources;
     uint64_t versions = 0;
@@ -42,6 +41,9 @@ class Plan {
   size_t bytes_ = 0;
   std::vector<SharedBuffer> read_, written_;
   Sequence prepare_, convert_inputs_, main_, convert_outputs_;
+  std::vector<Profile::Entry> entries_;
+  /// For each entry, its step of the main stage, and the routine that does only its part of that.
+  std::vector<std::pair<size_t, Routine>> parts_;
   bool has_run_ = false;
   std::function<void()> replay_;
 };

@@ -24,6 +24,7 @@ struct Job {
   std::vector<Place> inputs, outputs;
   Place workspace;
   std::vector<int> after;  ///< Jobs of the same stage, by their index within it.
+  std::vector<Job> parts;  ///< For reports: what it consists of. They take its own operands.
 };
 
 std::vector<Place> all_places(const Job& job);

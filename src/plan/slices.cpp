@@ -1,18 +1,18 @@
 #include "plan/slices.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <map>
+#include <ranges>
 
 #include "core/parallel.hpp"
 
 namespace doppio {
 namespace {
 
-constexpr size_t kLargeTensor = size_t{16} << 20;
-constexpr size_t kSliceBytes = size_t{4} << 20;
+constexpr size_t kSliceBytes = size_t{1} << 20;
 /// A larger filter gains more from a whole batch, as every slice would read it again.
 constexpr size_t kLargeFilter = size_t{1} << 20;
-constexpr int64_t kFewestSlices = 4;
 
 /// The task's tensors that differ from item to item.
 std::vector<Tensor*> batches_of(Task& task) {
@@ -54,17 +54,27 @@ bool keeps_items_apart(Task& task, int64_t batch) {
           std::holds_alternative<op::Concat>(task.op));
 }
 
+/// A number of slices that suits the cache, divides the batch and keeps the threads busy, or 1.
+int64_t count_slices(int64_t batch, size_t largest) {
+  const int64_t threads = thread_count();
+  const int64_t wanted =
+      std::min(batch, std::max<int64_t>(ceil_div(largest, kSliceBytes), threads));
+  for (int64_t slices = wanted; slices <= std::min(batch, 4 * wanted); ++slices) {
+    if (batch % slices == 0 && 5 * slices >= 4 * round_up(slices, threads)) return slices;
+  }
+  return 1;
+}
+
 void cut(std::span<Job*> run, int64_t batch) {
   size_t largest = 0;
   for (Job* job : run) largest = std::max(largest, largest_bytes(job->task));
-  // With an item for each thread, none reads rows that another has just written.
-  const auto fitting = static_cast<int64_t>(batch * kSliceBytes / largest);
-  auto items = std::max<int64_t>(fitting, thread_count());
-  while (items < batch && batch % items != 0) ++items;
-  if (run.size() < 2 || batch < items * kFewestSlices) return;
+  const int64_t slices = count_slices(batch, largest);
+  if (slices <= 1) return;
   for (Job* job : run) {
-    job->slices = batch / items;
-    for (Tensor* tensor : batches_of(job->task)) tensor->shape = tensor->shape.with(0, items);
+    job->slices = slices;
+    job->task.alone = true;
+    for (Tensor* tensor : batches_of(job->task))
+      tensor->shape = tensor->shape.with(0, batch / slices);
   }
 }
 
@@ -76,31 +86,108 @@ std::map<int, int> count_uses(std::span<const Job> jobs) {
   return uses;
 }
 
-/// `own` lists the blocks that no other job uses.
-void append_slice(std::span<const Job> run, int64_t slice, const std::vector<int>& own,
-                  Storage& storage, std::vector<Job>& jobs) {
-  std::map<int, int> stand_ins;
-  for (const int block : own) {
-    stand_ins[block] = storage.add_block(storage.blocks[block].bytes / run.front().slices).block;
+/// Where a part finds an operand, given the launch of the whole run.
+struct Binding {
+  enum class Base : uint8_t { none, input, output, workspace } base = Base::none;
+  size_t at = 0;      ///< The index of an operand, or an offset in the thread's workspace.
+  size_t stride = 0;  ///< From slice to slice.
+
+  void* address(const Launch& launch, int64_t slice) const {
+    if (base == Base::none) return nullptr;
+    if (base == Base::workspace) return static_cast<std::byte*>(launch.workspace) + at;
+    void* const whole = (base == Base::input ? launch.inputs : launch.outputs)[at];
+    return static_cast<std::byte*>(whole) + slice * stride;
   }
-  const auto move = [&](std::vector<Place>& places, const auto& tensors) {
-    for (size_t i = 0; i < places.size(); ++i) {
-      const std::optional<Tensor>& x = tensors[i];
-      if (const auto found = stand_ins.find(places[i].block); found != stand_ins.end()) {
-        places[i].block = found->second;
-      } else if (x && !x->steady) {
-        places[i].offset += slice * x->shape[0] * x->strides()[0] * size_of(x->type);
+};
+
+struct Part {
+  Routine routine;
+  std::vector<Binding> inputs, outputs;
+  Binding workspace;
+};
+
+/// Each thread takes one slice after another through the parts, in `own_bytes` of the workspace.
+Routine over_slices(std::vector<Part> parts, int64_t slices, int64_t threads, size_t own_bytes) {
+  return [=, parts = std::move(parts)](const Launch& whole) {
+    std::atomic<int64_t> next = 0;
+    parallel_for(threads, 1, [&](int64_t thread, int64_t /*last*/) {
+      const OneThread alone;
+      const Launch own{whole.inputs, whole.outputs,
+                       static_cast<std::byte*>(whole.workspace) + thread * own_bytes};
+      std::vector<void*> inputs, outputs;
+      for (int64_t slice = next++; slice < slices; slice = next++) {
+        const auto address = [&](const Binding& binding) { return binding.address(own, slice); };
+        for (const Part& part : parts) {
+          inputs.assign_range(part.inputs | std::views::transform(address));
+          outputs.assign_range(part.outputs | std::views::transform(address));
+          part.routine({inputs, outputs, address(part.workspace)});
+        }
       }
-    }
+    });
   };
-  for (Job job : run) {
-    move(job.inputs, job.task.inputs);
-    move(job.outputs, job.task.outputs);
-    if (job.workspace.block >= 0) {
-      job.workspace = storage.add_block(storage.blocks[job.workspace.block].bytes);
-    }
-    jobs.push_back(std::move(job));
+}
+
+/// Lays out the blocks that only the run uses, at a slice's size. Gives their offsets by block.
+std::pair<std::map<int, size_t>, size_t> map_own_blocks(std::span<const Job> run,
+                                                        const Storage& storage,
+                                                        const std::map<int, int>& all_uses) {
+  Storage own;
+  std::map<int, Place> stand_ins;
+  for (const auto& [block, uses] : count_uses(run)) {
+    if (uses < all_uses.at(block) || storage.blocks[block].buffer) continue;
+    stand_ins[block] = own.add_block(storage.blocks[block].bytes / run.front().slices);
   }
+  std::vector<Job> users;
+  for (const Job& job : run) {
+    // A workspace is for one slice already.
+    if (const int block = job.workspace.block; block >= 0) {
+      own.blocks[stand_ins.at(block).block].bytes = storage.blocks[block].bytes;
+    }
+    Job& user = users.emplace_back();
+    for (const Place place : all_places(job)) {
+      if (stand_ins.contains(place.block)) user.inputs.push_back(stand_ins[place.block]);
+    }
+  }
+  const MemoryMap map = map_memory(users, own, {});
+  std::map<int, size_t> offsets;
+  for (const auto& [block, place] : stand_ins) offsets[block] = map.offsets[place.block];
+  return {std::move(offsets), map.bytes};
+}
+
+Job joined(std::span<const Job> run, Storage& storage, const std::map<int, int>& all_uses) {
+  const auto [offsets, own_bytes] = map_own_blocks(run, storage, all_uses);
+  const int64_t slices = run.front().slices, threads = std::min<int64_t>(thread_count(), slices);
+  Job whole{.workspace = storage.add_block(threads * own_bytes)};
+  const auto bind = [&](Place place, const std::optional<Tensor>& x,
+                        Binding::Base base) -> Binding {
+    if (place.block < 0) return {};
+    if (const auto own = offsets.find(place.block); own != offsets.end()) {
+      return {Binding::Base::workspace, own->second + place.offset};
+    }
+    std::vector<Place>& places = base == Binding::Base::input ? whole.inputs : whole.outputs;
+    places.push_back(place);
+    const size_t stride = x->steady ? 0 : x->shape[0] * x->strides()[0] * size_of(x->type);
+    return {base, places.size() - 1, stride};
+  };
+
+  std::vector<Part> parts;
+  for (const Job& job : run) {
+    Part part{.routine = job.routine, .workspace = bind(job.workspace, {}, Binding::Base::none)};
+    for (const auto& [place, x] : std::views::zip(job.inputs, job.task.inputs)) {
+      part.inputs.push_back(bind(place, x, Binding::Base::input));
+    }
+    for (const auto& [place, y] : std::views::zip(job.outputs, job.task.outputs)) {
+      part.outputs.push_back(bind(place, y, Binding::Base::output));
+    }
+    whole.parts.push_back({.origin = job.origin,
+                           .work = job.work,
+                           .kernel = job.kernel,
+                           .operations = job.operations * static_cast<double>(slices),
+                           .routine = over_slices({part}, slices, threads, own_bytes)});
+    parts.push_back(std::move(part));
+  }
+  whole.routine = over_slices(std::move(parts), slices, threads, own_bytes);
+  return whole;
 }
 
 }  // namespace
@@ -110,42 +197,29 @@ void cut_batches(std::vector<Job>& jobs) {
   for (Job& job : jobs) {
     if (job.stage == Stage::main) main.push_back(&job);
   }
-  const auto is_large = [](Job* job) { return largest_bytes(job->task) > kLargeTensor; };
   for (auto first = main.begin(); first != main.end();) {
-    Task& task = (*first)->task;
-    if (!std::holds_alternative<op::Convolution>(task.op) || !is_large(*first)) {
-      ++first;
-      continue;
-    }
-    const int64_t batch = task.outputs[0]->shape[0];
-    auto last = std::find_if(first, main.end(),
-                             [&](Job* job) { return !keeps_items_apart(job->task, batch); });
-    while (last != first && !is_large(last[-1])) --last;
-    if (last != first) cut({first, last}, batch);
+    const Task& task = (*first)->task;
+    const int64_t batch =
+        std::holds_alternative<op::Convolution>(task.op) ? task.outputs[0]->shape[0] : 0;
+    const auto last = std::find_if(first, main.end(), [&](Job* job) {
+      return batch < 2 || !keeps_items_apart(job->task, batch);
+    });
+    if (last - first > 1) cut({first, last}, batch);
     first = std::max(last, first + 1);
   }
 }
 
-std::vector<Job> repeat_for_slices(std::vector<Job> jobs, Storage& storage, int64_t most) {
+std::vector<Job> join_slices(std::vector<Job> jobs, Storage& storage) {
   if (std::ranges::all_of(jobs, [](const Job& job) { return job.slices == 1; })) return jobs;
   const std::map<int, int> all_uses = count_uses(jobs);
-  std::vector<Job> repeated;
-  for (auto first = jobs.begin(), last = first; first != jobs.end(); first = last) {
-    const int64_t slices = first->slices;
-    last = std::find_if(first, jobs.end(), [&](const Job& job) { return job.slices != slices; });
-    if (slices == 1) {
-      repeated.insert(repeated.end(), first, last);
-      continue;
-    }
-    std::vector<int> own;
-    for (const auto& [block, uses] : count_uses({first, last})) {
-      if (uses == all_uses.at(block) && !storage.blocks[block].buffer) own.push_back(block);
-    }
-    for (int64_t slice = 0; slice < std::min(slices, most); ++slice) {
-      append_slice({first, last}, slice, own, storage, repeated);
-    }
+  const auto same_run = [](const Job& a, const Job& b) {
+    return a.slices > 1 && a.slices == b.slices;
+  };
+  std::vector<Job> result;
+  for (const auto run : jobs | std::views::chunk_by(same_run)) {
+    result.push_back(run.front().slices > 1 ? joined(run, storage, all_uses) : run.front());
   }
-  return repeated;
+  return result;
 }
 
 }  // namespace doppio

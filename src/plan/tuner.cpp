@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 
+#include "core/parallel.hpp"
 #include "doppio/error.hpp"
 
 namespace doppio {
@@ -120,6 +121,8 @@ Tuner::Tuner(Backend& backend, const PlanOptions& options)
 Tuner::Choice Tuner::choose(Task task) {
   task.allow_bf16 = backend_.is_host() && options_.precision == Precision::bf16;
   task.fixed_order = options_.deterministic;
+  std::optional<OneThread> alone;
+  if (task.alone) alone.emplace();
   Candidates candidates = backend_.candidates(task);
   const Candidate portable = candidates.back();
   candidates.pop_back();

@@ -193,6 +193,21 @@ TEST_P(LargeBatch, GivesEachItemWhatItWouldGetAlone) {
   }
 }
 
+TEST_P(LargeBatch, ReadsAndWritesImagesOfOneChannelWhereTheyLie) {
+  const Shape shape{16, 1, 160, 160};
+  const auto convolution = [](const char* bottom, const char* top, int outputs, float weight) {
+    return layer("Convolution", bottom, top,
+                 text("convolution_param { kernel_size: 1 num_output: ", outputs,
+                      " weight_filler { value: ", weight, " } }"));
+  };
+  Net net = make_net(input("x", shape) + convolution("x", "wide", 16, 1) +
+                     convolution("wide", "y", 1, 1.f / 16));
+  const Floats batch = Dice().uniform(shape.count());
+  set_data(net.input("x"), batch);
+  net.forward();
+  EXPECT_LT(distance(data_of(net.blob("y")), batch), 1e-6);
+}
+
 DOPPIO_TEST_ON(LargeBatch, each_device());
 
 class PooledNorm : public OnTarget {};
