@@ -76,7 +76,7 @@ def export(model: list[object], shape: list[int], doppio: str, folder: Path) -> 
 
 
 def inference(model: list[object], options: argparse.Namespace, folder: Path) -> Contenders:
-    """Requires each runtime to give Doppio's results."""
+    """Requires each contender to give the results of Doppio's fp32."""
     precision = f"--precision={options.precision}"
     contenders: Contenders = {"Doppio": DoppioTimer(options, *model, "--phase=TEST", precision)}
     shape = input_shape(model, options.doppio)
@@ -85,19 +85,35 @@ def inference(model: list[object], options: argparse.Namespace, folder: Path) ->
     images = np.random.default_rng(1).random(shape, np.float32)
     np.save(folder / f"{name}.npy", images)
     contenders["Doppio"]()  # Tunes the kernels, so that those are the ones checked.
-    arrays = ["--inputs", folder, "--outputs", folder / "out"]
-    run(options.doppio, "forward", *model, *arrays, precision, f"--threads={options.threads}")
-    files = [folder / "out" / f"{output.replace('/', '_')}.npy" for output in outputs]
+
+    def results(flag: str) -> dict[int, runtimes.Array]:
+        arrays = ["--inputs", folder, "--outputs", folder / "out"]
+        run(
+            options.doppio,
+            "forward",
+            *model,
+            *arrays,
+            "--cpu",
+            flag,
+            f"--threads={options.threads}",
+        )
+        files = [folder / "out" / f"{output.replace('/', '_')}.npy" for output in outputs]
+        # An export ends before a DetectionOutput, whose bottoms Doppio does not write.
+        return {index: np.load(file) for index, file in enumerate(files) if file.exists()}
+
+    exact = results("--precision=fp32")
+
+    def check(contender: str, given: dict[int, runtimes.Array], bits: str) -> None:
+        for index, expected in exact.items():
+            error = relative_error(given[index].ravel(), expected.ravel())
+            require_accuracy(f"{model[1]} in {contender}", error, bits)
+
+    check("Doppio", results(precision), options.precision)
     for runtime in options.runtimes:
         batch = 1 if runtime == "ncnn" else shape[0]
         path = export(model, [batch, *shape[1:]], options.doppio, folder)
         forward = RUNTIMES[runtime](path, {name: images}, options.threads)
-        coarser = "bf16" if runtime.endswith("bf16") else options.precision
-        for file, theirs in zip(files, forward(), strict=True):
-            # An export ends before a DetectionOutput, whose bottoms Doppio does not write.
-            if file.exists():
-                error = relative_error(np.load(file).ravel(), theirs.ravel())
-                require_accuracy(f"{model[1]} beside {runtime}", error, coarser)
+        check(runtime, dict(enumerate(forward())), "bf16" if runtime.endswith("bf16") else "fp32")
         contenders[runtime] = partial(time_runtime, forward)
     return contenders
 
