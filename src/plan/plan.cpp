@@ -203,8 +203,11 @@ Profile Plan::profile(int iterations) {
   profile.ms = median(samples) / burst;
 
   std::vector<Step> steps;
-  for (const auto& [index, routine] : parts_)
-    steps.emplace_back(main_.steps[index]).routine = routine;
+  for (const auto& [index, routine] : parts_) {
+    steps.push_back({[&routine, &whole = main_.steps[index]](const Launch& launch) {
+      routine({whole.inputs, whole.outputs, whole.workspace, launch.stream});
+    }});
+  }
   const std::vector<double> times = time_each(*backend_, steps, iterations);
   for (auto&& [entry, ms] : std::views::zip(profile.entries, times)) entry.ms = ms;
   for (const Sequence* sequence : {&convert_inputs_, &convert_outputs_}) {
