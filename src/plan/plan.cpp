@@ -143,16 +143,14 @@ Plan::Plan(Graph& graph, std::shared_ptr<Backend> backend, const PlanOptions& op
   const std::array sequences{&prepare_, &convert_inputs_, &main_, &convert_outputs_};
   for (Job& job : jobs) {
     Sequence& sequence = *sequences[static_cast<size_t>(job.stage)];
-    Step& step = sequence.steps.emplace_back(Step{.routine = job.routine});
+    Step& step = sequence.steps.emplace_back(Step{.routine = std::move(job.routine)});
     for (const Place x : job.inputs) step.inputs.push_back(address(x, sequence.sources));
     for (const Place y : job.outputs) step.outputs.push_back(address(y, written_));
     step.workspace = address(job.workspace, written_);
     step.after = std::move(job.after);
     if (job.stage != Stage::main) continue;
-    for (Job& part : job.parts.empty() ? std::span(&job, 1) : std::span(job.parts)) {
-      entries_.push_back({part.origin, part.work, part.kernel, part.operations});
-      parts_.push_back({main_.steps.size() - 1, part.routine});
-    }
+    if (job.parts.empty()) job.parts.push_back({job.entry});
+    for (Job::Part& part : job.parts) parts_.emplace_back(main_.steps.size() - 1, std::move(part));
   }
   for (const Sequence* sequence : sequences) {
     read_.append_range(sequence->sources);
@@ -190,7 +188,7 @@ void Plan::run_main() {
 Profile Plan::profile(int iterations) {
   run();
   run();
-  Profile profile{.entries = entries_, .bytes = bytes_};
+  Profile profile{.bytes = bytes_};
 
   // A GPU's runs are timed in bursts, as they come in use: alone, one would wait for its launch.
   const int burst = backend_->is_host() ? 1 : 10;
@@ -203,8 +201,11 @@ Profile Plan::profile(int iterations) {
   profile.ms = median(samples) / burst;
 
   std::vector<Step> steps;
-  for (const auto& [index, routine] : parts_) {
-    steps.push_back({[&routine, &whole = main_.steps[index]](const Launch& launch) {
+  for (const auto& [index, part] : parts_) {
+    const Step& whole = main_.steps[index];
+    const Routine& routine = part.routine ? part.routine : whole.routine;
+    profile.entries.push_back(part.entry);
+    steps.push_back({[&](const Launch& launch) {
       routine({whole.inputs, whole.outputs, whole.workspace, launch.stream});
     }});
   }

@@ -6,6 +6,7 @@
 #include "graph/backend.hpp"
 #include "graph/graph.hpp"
 #include "plan/options.hpp"
+#include "plan/schedule.hpp"
 
 namespace doppio {
 
@@ -41,9 +42,7 @@ class Plan {
   size_t bytes_ = 0;
   std::vector<SharedBuffer> read_, written_;
   Sequence prepare_, convert_inputs_, main_, convert_outputs_;
-  std::vector<Profile::Entry> entries_;
-  /// For each entry, its step of the main stage, and the routine that does only its part of that.
-  std::vector<std::pair<size_t, Routine>> parts_;
+  std::vector<std::pair<size_t, Job::Part>> parts_;  ///< Each with its step of the main stage.
   bool has_run_ = false;
   std::function<void()> replay_;
 };

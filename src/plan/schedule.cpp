@@ -84,7 +84,7 @@ std::vector<Job> list_jobs(Graph& graph, const Storage& storage, bool allow_tf32
     if (!has_kernel(node)) continue;
     Job& job = jobs.emplace_back(Job{.stage = stage_of(node, storage, readers),
                                      .task = {.op = node.op, .allow_tf32 = allow_tf32},
-                                     .origin = node.origin});
+                                     .entry = {node.origin}});
     const auto describe = [&](const Values& values, auto& tensors, std::vector<Place>& places) {
       for (const Value value : values) {
         places.push_back(storage.of(value));
@@ -106,17 +106,13 @@ std::vector<Job> choose_kernels(std::vector<Job> drafts, Storage& storage, Tuner
       const int input = kernel.packing->input;
       const Place packed = storage.add_block(kernel.packing->bytes);
       jobs.push_back({.stage = task.inputs[input]->steady ? Stage::prepare : job.stage,
-                      .origin = job.origin,
-                      .work = "pack",
-                      .kernel = name,
+                      .entry = {job.entry.layer, "pack", name},
                       .routine = std::move(kernel.packing->run),
                       .inputs = {std::exchange(job.inputs[input], packed)},
                       .outputs = {packed}});
     }
     if (kernel.workspace > 0) job.workspace = storage.add_block(kernel.workspace);
-    job.work = task.name();
-    job.kernel = std::move(name);
-    job.operations = task.operations();
+    job.entry = {job.entry.layer, task.name(), std::move(name), task.operations()};
     job.routine = std::move(kernel.run);
     jobs.push_back(std::move(job));
   }

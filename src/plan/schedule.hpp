@@ -1,5 +1,6 @@
 #pragma once
 
+#include "doppio/profile.hpp"
 #include "plan/storage.hpp"
 #include "plan/tuner.hpp"
 
@@ -15,16 +16,21 @@ enum class Stage : uint8_t {
 
 /// A kernel whose operands have places, but no addresses yet.
 struct Job {
+  /// A line of a profile.
+  struct Part {
+    Profile::Entry entry;
+    Routine routine;  ///< Does this part alone, on the job's operands. Empty if it is the only one.
+  };
+
   Stage stage = Stage::main;
   Task task;
-  int64_t slices = 1;                ///< See slices.hpp.
-  std::string origin, work, kernel;  ///< For reports.
-  double operations = 0;
+  int64_t slices = 1;  ///< See slices.hpp.
+  Profile::Entry entry;
   Routine routine;
   std::vector<Place> inputs, outputs;
   Place workspace;
-  std::vector<int> after;  ///< Jobs of the same stage, by their index within it.
-  std::vector<Job> parts;  ///< For reports: what it consists of. They take its own operands.
+  std::vector<int> after;   ///< Jobs of the same stage, by their index within it.
+  std::vector<Part> parts;  ///< If it was joined from several.
 };
 
 std::vector<Place> all_places(const Job& job);

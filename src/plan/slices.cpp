@@ -106,9 +106,11 @@ struct Part {
   Binding workspace;
 };
 
-/// Each thread takes one slice after another through the parts, in `own_bytes` of the workspace.
-Routine over_slices(std::vector<Part> parts, int64_t slices, int64_t threads, size_t own_bytes) {
-  return [=, parts = std::move(parts)](const Launch& whole) {
+/// Each thread takes one slice after another through `count` parts, in `own_bytes` of the
+/// workspace.
+Routine over_slices(std::shared_ptr<const Part> first, size_t count, int64_t slices,
+                    int64_t threads, size_t own_bytes) {
+  return [=](const Launch& whole) {
     std::atomic<int64_t> next = 0;
     parallel_for(threads, 1, [&](int64_t thread, int64_t /*last*/) {
       const OneThread alone;
@@ -117,7 +119,7 @@ Routine over_slices(std::vector<Part> parts, int64_t slices, int64_t threads, si
       std::vector<void*> inputs, outputs;
       for (int64_t slice = next++; slice < slices; slice = next++) {
         const auto address = [&](const Binding& binding) { return binding.address(own, slice); };
-        for (const Part& part : parts) {
+        for (const Part& part : std::span(first.get(), count)) {
           inputs.assign_range(part.inputs | std::views::transform(address));
           outputs.assign_range(part.outputs | std::views::transform(address));
           part.routine({inputs, outputs, address(part.workspace)});
@@ -154,7 +156,7 @@ std::pair<std::map<int, size_t>, size_t> map_own_blocks(std::span<const Job> run
   return {std::move(offsets), map.bytes};
 }
 
-Job joined(std::span<const Job> run, Storage& storage, const std::map<int, int>& all_uses) {
+Job joined(std::span<Job> run, Storage& storage, const std::map<int, int>& all_uses) {
   const auto [offsets, own_bytes] = map_own_blocks(run, storage, all_uses);
   const int64_t slices = run.front().slices, threads = std::min<int64_t>(thread_count(), slices);
   Job whole{.workspace = storage.add_block(threads * own_bytes)};
@@ -170,23 +172,21 @@ Job joined(std::span<const Job> run, Storage& storage, const std::map<int, int>&
     return {base, places.size() - 1, stride};
   };
 
-  std::vector<Part> parts;
-  for (const Job& job : run) {
-    Part part{.routine = job.routine, .workspace = bind(job.workspace, {}, Binding::Base::none)};
+  const auto parts = std::make_shared<Part[]>(run.size());
+  for (auto&& [job, part] : std::views::zip(run, std::span(parts.get(), run.size()))) {
+    part = {.routine = std::move(job.routine),
+            .workspace = bind(job.workspace, {}, Binding::Base::none)};
     for (const auto& [place, x] : std::views::zip(job.inputs, job.task.inputs)) {
       part.inputs.push_back(bind(place, x, Binding::Base::input));
     }
     for (const auto& [place, y] : std::views::zip(job.outputs, job.task.outputs)) {
       part.outputs.push_back(bind(place, y, Binding::Base::output));
     }
-    whole.parts.push_back({.origin = job.origin,
-                           .work = job.work,
-                           .kernel = job.kernel,
-                           .operations = job.operations * static_cast<double>(slices),
-                           .routine = over_slices({part}, slices, threads, own_bytes)});
-    parts.push_back(std::move(part));
+    job.entry.operations *= static_cast<double>(slices);
+    whole.parts.push_back(
+        {std::move(job.entry), over_slices({parts, &part}, 1, slices, threads, own_bytes)});
   }
-  whole.routine = over_slices(std::move(parts), slices, threads, own_bytes);
+  whole.routine = over_slices({parts, parts.get()}, run.size(), slices, threads, own_bytes);
   return whole;
 }
 
@@ -217,7 +217,8 @@ std::vector<Job> join_slices(std::vector<Job> jobs, Storage& storage) {
   };
   std::vector<Job> result;
   for (const auto run : jobs | std::views::chunk_by(same_run)) {
-    result.push_back(run.front().slices > 1 ? joined(run, storage, all_uses) : run.front());
+    result.push_back(run.front().slices > 1 ? joined(run, storage, all_uses)
+                                            : std::move(run.front()));
   }
   return result;
 }

@@ -73,7 +73,7 @@ class Waits : public testing::Test {
   Place job(const std::string& name, std::vector<Place> inputs, size_t bytes, Op op = op::Fit{}) {
     const Place result = storage_.add_block(bytes);
     jobs_.push_back({.task = {.op = std::move(op)},
-                     .origin = name,
+                     .entry = {name},
                      .inputs = std::move(inputs),
                      .outputs = {result}});
     return result;
@@ -84,8 +84,8 @@ class Waits : public testing::Test {
     add_waits(jobs_, storage_, map_memory(jobs_, storage_, {.from = SIZE_MAX}));
     std::map<std::string, std::set<std::string>> names;
     for (const Job& job : jobs_) {
-      std::set<std::string>& own = names[job.origin];
-      for (const int index : job.after) own.insert(jobs_[index].origin);
+      std::set<std::string>& own = names[job.entry.layer];
+      for (const int index : job.after) own.insert(jobs_[index].entry.layer);
     }
     return names;
   }
