@@ -43,7 +43,7 @@ class Estimates {
   double amx() const {
     const Sweep& cols = pass_.window.cols;
     const int joined = pass_.groups == 1 && cols.dilation == 1 ? cols.size : 1;
-    const double runs = pass_.window.taps() / joined * std::ceil(joined * inputs_ / 16);
+    const double runs = std::ceil(joined * inputs_ / 16) * pass_.window.taps() / joined;
     const double per_pixel = std::ceil(runs / 2) * (3 + 1.5 * out_vectors_) + 6 * out_vectors_;
     return round_up(pass_.batch * pass_.window.out_pixels(), kAmxSide) * per_pixel;
   }
