@@ -1,10 +1,7 @@
 #include "backends/cpu/conv/routines.hpp"
 
-#ifdef __x86_64__
-#include <asm/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-#endif
 
 #include <cstdlib>
 #include <string_view>
@@ -50,9 +47,10 @@ const Routines& routines() {
 
 const AmxRoutines* amx_routines() {
 #ifdef __x86_64__
-  constexpr int kTileData = 18;  // The number of the registers' state.
+  // ARCH_REQ_XCOMP_PERM, which Linux's headers have only from 5.16 on, and the registers' state.
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
   static const bool granted = routines().bf16 && __builtin_cpu_supports("amx-bf16") &&
-                              syscall(SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, kTileData) == 0;
+                              syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
   if (granted) return &amx::kRoutines;
 #endif
   return nullptr;
