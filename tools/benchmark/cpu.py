@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -86,34 +86,29 @@ def inference(model: list[object], options: argparse.Namespace, folder: Path) ->
     np.save(folder / f"{name}.npy", images)
     contenders["Doppio"]()  # Tunes the kernels, so that those are the ones checked.
 
-    def results(flag: str) -> dict[int, runtimes.Array]:
+    def results(bits: str) -> list[runtimes.Array | None]:
         arrays = ["--inputs", folder, "--outputs", folder / "out"]
-        run(
-            options.doppio,
-            "forward",
-            *model,
-            *arrays,
-            "--cpu",
-            flag,
-            f"--threads={options.threads}",
-        )
+        device = ["--cpu", f"--precision={bits}", f"--threads={options.threads}"]
+        run(options.doppio, "forward", *model, *arrays, *device)
         files = [folder / "out" / f"{output.replace('/', '_')}.npy" for output in outputs]
         # An export ends before a DetectionOutput, whose bottoms Doppio does not write.
-        return {index: np.load(file) for index, file in enumerate(files) if file.exists()}
+        return [np.load(file) if file.exists() else None for file in files]
 
-    exact = results("--precision=fp32")
+    exact = results("fp32")
 
-    def check(contender: str, given: dict[int, runtimes.Array], bits: str) -> None:
-        for index, expected in exact.items():
-            error = relative_error(given[index].ravel(), expected.ravel())
-            require_accuracy(f"{model[1]} in {contender}", error, bits)
+    def check(contender: str, given: Iterable[runtimes.Array | None], bits: str) -> None:
+        for actual, expected in zip(given, exact, strict=True):
+            if expected is not None:
+                error = relative_error(np.asarray(actual).ravel(), expected.ravel())
+                require_accuracy(f"{model[1]} in {contender}", error, bits)
 
-    check("Doppio", results(precision), options.precision)
+    if options.precision != "fp32":
+        check("Doppio", results(options.precision), options.precision)
     for runtime in options.runtimes:
         batch = 1 if runtime == "ncnn" else shape[0]
         path = export(model, [batch, *shape[1:]], options.doppio, folder)
         forward = RUNTIMES[runtime](path, {name: images}, options.threads)
-        check(runtime, dict(enumerate(forward())), "bf16" if runtime.endswith("bf16") else "fp32")
+        check(runtime, forward(), "bf16" if runtime.endswith("bf16") else "fp32")
         contenders[runtime] = partial(time_runtime, forward)
     return contenders
 
