@@ -12,8 +12,6 @@ namespace {
 
 using testing::ElementsAre;
 using testing::IsEmpty;
-using testing::Pair;
-using testing::UnorderedElementsAre;
 
 TEST(Arena, ReusesTheSmallestGapThatFits) {
   Arena arena;
