@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <span>
@@ -27,7 +28,15 @@ struct Launch {
   }
 };
 
+/// Lines of pixels from `first` to before `last`, counted through all the images of a batch.
+struct Lines {
+  int64_t first = 0, last = 0;
+
+  int64_t count() const { return last - first; }
+};
+
 using Routine = std::function<void(const Launch&)>;
+using LineRoutine = std::function<void(const Launch&, Lines)>;
 
 /// One way to compute one op for fixed shapes.
 struct Kernel {
@@ -42,6 +51,10 @@ struct Kernel {
   Routine run;
   size_t workspace = 0;  ///< In bytes.
   std::optional<Packing> packing;
+  /// Optional, for a planar convolution or pooling on the CPU. Computes some lines of one image on
+  /// the calling thread, without a workspace. It touches only them and the input's lines under
+  /// them.
+  LineRoutine run_lines;
 };
 
 /// A kernel on offer. Listing one is cheap; the work is in `build`, which may still decline.

@@ -17,6 +17,10 @@ struct Sweep {
   DOPPIO_INLINE int source(int position, int tap) const {
     return position * stride - pad + tap * dilation;
   }
+  /// How many indices lie under so many windows side by side, padding included.
+  DOPPIO_INLINE int span(int windows) const {
+    return (windows - 1) * stride + (size - 1) * dilation + 1;
+  }
   DOPPIO_INLINE bool inside(int index) const { return index >= 0 && index < in; }
   /// The position whose `tap` lies on input `index`, or -1.
   DOPPIO_INLINE int position(int index, int tap) const {

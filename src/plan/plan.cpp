@@ -6,6 +6,7 @@
 
 #include "core/parallel.hpp"
 #include "doppio/error.hpp"
+#include "plan/bands.hpp"
 #include "plan/fuse_gradients.hpp"
 #include "plan/lower.hpp"
 #include "plan/schedule.hpp"
@@ -126,7 +127,8 @@ Plan::Plan(Graph& graph, std::shared_ptr<Backend> backend, const PlanOptions& op
   std::vector<Job> jobs = list_jobs(graph, storage, precision == Precision::tf32);
   if (backend_->is_host() && options.optimize) cut_batches(jobs);
   check_fits(graph, jobs, storage, backend_->capacity());
-  jobs = join_slices(choose_kernels(std::move(jobs), storage, tuner), storage);
+  jobs = choose_kernels(std::move(jobs), storage, tuner);
+  jobs = join_slices(join_bands(std::move(jobs), storage), storage);
 
   const MemoryMap map = map_memory(jobs, storage, recycling_for(*backend_, options));
   if (!backend_->is_host()) add_waits(jobs, storage, map);

@@ -114,6 +114,7 @@ std::vector<Job> choose_kernels(std::vector<Job> drafts, Storage& storage, Tuner
     if (kernel.workspace > 0) job.workspace = storage.add_block(kernel.workspace);
     job.entry = {job.entry.layer, task.name(), std::move(name), task.operations()};
     job.routine = std::move(kernel.run);
+    job.run_lines = std::move(kernel.run_lines);
     jobs.push_back(std::move(job));
   }
   std::ranges::stable_sort(jobs, {}, &Job::stage);

@@ -27,6 +27,7 @@ struct Job {
   int64_t slices = 1;  ///< See slices.hpp.
   Profile::Entry entry;
   Routine routine;
+  LineRoutine run_lines;  ///< See Kernel.
   std::vector<Place> inputs, outputs;
   Place workspace;
   std::vector<int> after;   ///< Jobs of the same stage, by their index within it.

@@ -106,11 +106,9 @@ struct Part {
   Binding workspace;
 };
 
-/// Each thread takes one slice after another through `count` parts, in `own_bytes` of the
-/// workspace.
-Routine over_slices(std::shared_ptr<const Part> first, size_t count, int64_t slices,
-                    int64_t threads, size_t own_bytes) {
-  return [=](const Launch& whole) {
+/// Each thread takes one slice after another through the parts, in `own_bytes` of the workspace.
+Routine over_slices(std::vector<Part> parts, int64_t slices, int64_t threads, size_t own_bytes) {
+  return [=, parts = std::move(parts)](const Launch& whole) {
     std::atomic<int64_t> next = 0;
     parallel_for(threads, 1, [&](int64_t thread, int64_t /*last*/) {
       const OneThread alone;
@@ -119,7 +117,7 @@ Routine over_slices(std::shared_ptr<const Part> first, size_t count, int64_t sli
       std::vector<void*> inputs, outputs;
       for (int64_t slice = next++; slice < slices; slice = next++) {
         const auto address = [&](const Binding& binding) { return binding.address(own, slice); };
-        for (const Part& part : std::span(first.get(), count)) {
+        for (const Part& part : parts) {
           inputs.assign_range(part.inputs | std::views::transform(address));
           outputs.assign_range(part.outputs | std::views::transform(address));
           part.routine({inputs, outputs, address(part.workspace)});
@@ -172,21 +170,25 @@ Job joined(std::span<Job> run, Storage& storage, const std::map<int, int>& all_u
     return {base, places.size() - 1, stride};
   };
 
-  const auto parts = std::make_shared<Part[]>(run.size());
-  for (auto&& [job, part] : std::views::zip(run, std::span(parts.get(), run.size()))) {
-    part = {.routine = std::move(job.routine),
-            .workspace = bind(job.workspace, {}, Binding::Base::none)};
+  std::vector<Part> parts;
+  for (Job& job : run) {
+    Part part{.workspace = bind(job.workspace, {}, Binding::Base::none)};
     for (const auto& [place, x] : std::views::zip(job.inputs, job.task.inputs)) {
       part.inputs.push_back(bind(place, x, Binding::Base::input));
     }
     for (const auto& [place, y] : std::views::zip(job.outputs, job.task.outputs)) {
       part.outputs.push_back(bind(place, y, Binding::Base::output));
     }
-    job.entry.operations *= static_cast<double>(slices);
-    whole.parts.push_back(
-        {std::move(job.entry), over_slices({parts, &part}, 1, slices, threads, own_bytes)});
+    if (job.parts.empty()) job.parts.push_back({std::move(job.entry), job.routine});
+    for (auto& [entry, routine] : job.parts) {
+      entry.operations *= static_cast<double>(slices);
+      part.routine = std::move(routine);
+      whole.parts.push_back({std::move(entry), over_slices({part}, slices, threads, own_bytes)});
+    }
+    part.routine = std::move(job.routine);
+    parts.push_back(std::move(part));
   }
-  whole.routine = over_slices({parts, parts.get()}, run.size(), slices, threads, own_bytes);
+  whole.routine = over_slices(std::move(parts), slices, threads, own_bytes);
   return whole;
 }
 

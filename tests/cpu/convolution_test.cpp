@@ -136,7 +136,7 @@ void check(ConvProblem p) {
     expect_all_match(
         forward_candidates(p),
         {&x, &filter, p.has_bias ? &bias : nullptr, p.has_residual ? &residual : nullptr},
-        apply_epilogue(p, sums, bias, residual));
+        apply_epilogue(p, sums, bias, residual), p.batch * p.window.rows.out);
   }
   p.has_bias = p.has_residual = p.pooled = false;
   p.activation = {};

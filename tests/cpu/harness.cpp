@@ -13,7 +13,8 @@ constexpr float kUntouched = 12345;
 
 std::vector<float> dirty_memory(size_t bytes) { return std::vector<float>(bytes / 4, NAN); }
 
-std::vector<float> run(const Kernel& kernel, std::vector<void*> inputs, size_t output_size) {
+std::vector<float> run(const Kernel& kernel, std::vector<void*> inputs, size_t output_size,
+                       int64_t lines = 0) {
   std::vector<float> packed, output(output_size, kUntouched);
   if (kernel.packing) {
     packed = dirty_memory(kernel.packing->bytes);
@@ -24,7 +25,12 @@ std::vector<float> run(const Kernel& kernel, std::vector<void*> inputs, size_t o
   }
   std::vector<float> workspace = dirty_memory(kernel.workspace);
   void* const outputs[] = {output.data()};
-  kernel.run({inputs, outputs, workspace.data()});
+  if (lines == 0) {
+    kernel.run({inputs, outputs, workspace.data()});
+  } else {
+    for (int64_t line = lines; line > 0; --line)
+      kernel.run_lines({inputs, outputs}, {line - 1, line});
+  }
   return output;
 }
 
@@ -61,7 +67,7 @@ Tensor Tensor::random(int64_t rows, int64_t cols, int64_t pitch) {
 }
 
 void expect_all_match(const Candidates& candidates, const std::vector<Tensor*>& inputs,
-                      const Expected& expected) {
+                      const Expected& expected, int64_t lines) {
   ASSERT_FALSE(candidates.empty());
   std::vector<void*> addresses;
   for (Tensor* input : inputs) addresses.push_back(input ? input->data.data() : nullptr);
@@ -75,6 +81,7 @@ void expect_all_match(const Candidates& candidates, const std::vector<Tensor*>& 
     const std::vector<float> output = run(*kernel, addresses, size);
     expect_near(output, expected);
     EXPECT_TRUE(output == run(*kernel, addresses, size));
+    if (kernel->run_lines) expect_near(run(*kernel, addresses, size, lines), expected);
   }
 }
 

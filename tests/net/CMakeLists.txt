@@ -5,7 +5,7 @@ target_link_libraries(doppio_test_support PUBLIC doppio_net GTest::gmock)
 
 doppio_test(net
   SOURCES
-    detector_test.cpp gradient_test.cpp net_test.cpp planner_test.cpp random_net.cpp
+    bands_test.cpp detector_test.cpp gradient_test.cpp net_test.cpp planner_test.cpp random_net.cpp
     rewriting_test.cpp schedule_test.cpp solver_test.cpp
   USES doppio_test_support doppio_detect doppio_solver)
 

@@ -37,7 +37,7 @@ endfunction()
 
 set(routines
   depthwise.cpp
-  depthwise_3x3.cpp
+  depthwise_sliding.cpp
   dot.cpp
   gather.cpp
   max_pool.cpp

@@ -85,9 +85,22 @@ class AmxConvolution {
     const float* x = patches_.prepare(launch.in<float>(0), static_cast<float*>(launch.workspace));
     parallel_for(pass_.groups * blocks_.count * spans_.count, 1, [&](int64_t first, int64_t last) {
       amx_routines()->acquire();
-      for (int64_t task = first; task < last; ++task) run_task(launch, x, task);
+      for (int64_t task = first; task < last; ++task) run_task(launch, x, blocks_, 0, task);
       amx_routines()->release();
     });
+  }
+
+  void run_lines(const Launch& launch, Lines lines) const {
+    const int64_t width = pass_.window.cols.out;
+    const Partition blocks = Partition::by_size(lines.count() * width, kTallBlock, kAmxSide);
+    const int64_t own = scratch_for(blocks.size);
+    float* const scratch = thread_scratch(own + patches_.scratch_for(lines));
+    const float* x = patches_.prepare(launch.in<float>(0), lines, scratch + own);
+    amx_routines()->acquire();
+    for (int64_t task = 0; task < pass_.groups * blocks.count * spans_.count; ++task) {
+      run_task(launch, x, blocks, lines.first * width, task);
+    }
+    amx_routines()->release();
   }
 
  private:
@@ -126,19 +139,29 @@ class AmxConvolution {
     }
   }
 
-  void run_task(const Launch& launch, const float* x, int64_t task) const {
-    const int64_t span = take_digit(task, spans_.count), index = take_digit(task, blocks_.count);
-    const int64_t group = task, row = blocks_.first(index);
-    const int rows = static_cast<int>(blocks_.length(index)), merged = pass_.pooled ? 4 : 1;
+  /// An odd number of cache lines from row to row spreads a tile over the cache's sets.
+  int64_t patch_pitch() const { return (depths_.size | 1) * kCacheLine; }
+
+  /// A task's rounded patches and its sums, which it keeps for each panel if it is to add to them.
+  int64_t scratch_for(int64_t rows) const {
+    const int64_t sums = depths_.count > 1 ? spans_.size : 1;
+    return round_up(rows, kAmxSide) * (patch_pitch() + sums * kAmxSide);
+  }
+
+  /// The blocks count from `first_row`.
+  void run_task(const Launch& launch, const float* x, const Partition& blocks, int64_t first_row,
+                int64_t task) const {
+    const int64_t span = take_digit(task, spans_.count), index = take_digit(task, blocks.count);
+    const int64_t group = task, row = first_row + blocks.first(index);
+    const int rows = static_cast<int>(blocks.length(index)), merged = pass_.pooled ? 4 : 1;
     int64_t lists[3][kTallBlock];
     const Block block{rows, corners_.list(row, rows, lists[0]),
                       c_rows_.list(row / merged, rows / merged, lists[1]),
                       pass_.has_residual ? residual_rows_.list(row, rows, lists[2]) : nullptr};
 
-    // An odd number of cache lines from row to row spreads a tile over the cache's sets.
-    const int64_t height = round_up(rows, kAmxSide), pitch = (depths_.size | 1) * kCacheLine;
+    const int64_t height = round_up(rows, kAmxSide), pitch = patch_pitch();
     const int64_t sums_step = depths_.count > 1 ? height * kAmxSide : 0;
-    float* const a = thread_scratch(height * (pitch + kAmxSide) + spans_.size * sums_step);
+    float* const a = thread_scratch(scratch_for(rows));
     const int64_t first = spans_.first(span), last = first + spans_.length(span);
     const auto b_at = [&](int64_t depth, int64_t panel) -> Stretch {
       return {launch.in<float>(1) + packed_offset(group, depth, panel),
@@ -204,8 +227,12 @@ Kernel amx_convolution(const Pass& pass) {
   const auto pack = [=](const Launch& launch) {
     convolution->pack(launch.in<float>(0), launch.out<float>());
   };
+  const auto run_lines = [=](const Launch& launch, Lines lines) {
+    convolution->run_lines(launch, lines);
+  };
   return {[=](const Launch& launch) { convolution->run(launch); }, convolution->workspace(),
-          Kernel::Packing{1, convolution->packed_bytes(), pack}};
+          Kernel::Packing{1, convolution->packed_bytes(), pack},
+          pass.has_plain_lines() ? run_lines : LineRoutine()};
 }
 
 }  // namespace doppio::cpu

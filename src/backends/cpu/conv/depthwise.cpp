@@ -13,7 +13,7 @@ namespace {
 
 /// Computes a range of the output's lines. Lines that are to be pooled go in pairs to scratch
 /// memory.
-void convolve_lines(const Pass& pass, const Launch& launch, int64_t first, int64_t last) {
+void convolve_lines(const Pass& pass, const Launch& launch, Lines lines, Distance distance) {
   const int channels = pass.groups, side = pass.pooled ? 2 : 1;
   const int64_t line_size = pass.unpooled().row;
   float* const y = launch.out<float>();
@@ -32,7 +32,7 @@ void convolve_lines(const Pass& pass, const Launch& launch, int64_t first, int64
       }
     }
   };
-  for_each_line(pass, launch.in<float>(0), y, first * side, last * side,
+  for_each_line(pass, launch.in<float>(0), y, {lines.first * side, lines.last * side}, distance,
                 {.out_pitch = pair ? channels : pass.out.col,
                  .filter = launch.in<float>(1),
                  .filter_pitch = static_cast<int>(padded(channels))},
@@ -61,9 +61,15 @@ Kernel depthwise_convolution(const Pass& pass) {
   };
   const auto run = [=](const Launch& launch) {
     parallel_for(output_lines(pass) >> pass.pooled, ceil_div(4096, pass.unpooled().row),
-                 [&](int64_t first, int64_t last) { convolve_lines(pass, launch, first, last); });
+                 [&](int64_t first, int64_t last) {
+                   convolve_lines(pass, launch, {first, last}, Distance::by_size);
+                 });
   };
-  return {run, 0, Kernel::Packing{1, sizeof(float) * taps * pitch, pack}};
+  const auto run_lines = [=](const Launch& launch, Lines lines) {
+    convolve_lines(pass, launch, lines, Distance::near);
+  };
+  return {run, 0, Kernel::Packing{1, sizeof(float) * taps * pitch, pack},
+          pass.has_plain_lines() ? run_lines : LineRoutine()};
 }
 
 Kernel depthwise_filter_gradient(const Pass& pass) {
@@ -76,12 +82,13 @@ Kernel depthwise_filter_gradient(const Pass& pass) {
       for (int64_t slice = first; slice < last; ++slice) {
         float* slice_sums = workspace + slice * sums.slice_size();
         std::fill_n(slice_sums, sums.slice_size(), 0.f);
-        for_each_line(
-            pass, launch.in<float>(0), launch.in<float>(1), slices.first(slice),
-            slices.first(slice + 1), {.out_pitch = pass.out.col, .filter_pitch = pass.groups},
-            [&](const DepthwiseJob& job, int64_t, int64_t offset) {
-              routines().depthwise_gradient(job, launch.in<float>(1) + offset, slice_sums);
-            });
+        for_each_line(pass, launch.in<float>(0), launch.in<float>(1),
+                      {slices.first(slice), slices.first(slice + 1)}, Distance::by_size,
+                      {.out_pitch = pass.out.col, .filter_pitch = pass.groups},
+                      [&](const DepthwiseJob& job, int64_t, int64_t offset) {
+                        routines().depthwise_gradient(job, launch.in<float>(1) + offset,
+                                                      slice_sums);
+                      });
       }
     });
     sums.reduce(workspace, launch.out<float>());

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/conv/filter_sums.hpp"
 #include "backends/cpu/conv/patches.hpp"
+#include "backends/cpu/conv/scratch.hpp"
 #include "core/parallel.hpp"
 
 namespace doppio::cpu {
@@ -31,7 +32,15 @@ Kernel direct_convolution(const Pass& pass, Division division, Multiply multiply
   const auto pack = [=](const Launch& launch) {
     multiplier->pack(launch.in<float>(0) + pass.filter.start, launch.out<float>());
   };
-  return {run, patches.workspace(), Kernel::Packing{1, multiplier->packed_bytes(), pack}};
+  const auto run_lines = [=](const Launch& launch, Lines lines) {
+    const int64_t width = pass.window.cols.out;
+    const float* x =
+        patches.prepare(launch.in<float>(0), lines, thread_scratch(patches.scratch_for(lines)));
+    multiplier->run_rows(x, launch.in<float>(1), launch.out<float>() + pass.out_start,
+                         pass.epilogue(launch), lines.first * width, lines.count() * width);
+  };
+  return {run, patches.workspace(), Kernel::Packing{1, multiplier->packed_bytes(), pack},
+          pass.has_plain_lines() ? run_lines : LineRoutine()};
 }
 
 Kernel direct_filter_gradient(const Pass& pass) {

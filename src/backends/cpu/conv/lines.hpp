@@ -12,8 +12,11 @@ inline int64_t output_lines(const Pass& pass) {
   return int64_t{pass.batch} * pass.window.depth.out * pass.window.rows.out;
 }
 
+/// Where a kernel may expect its tensors.
+enum class Distance : uint8_t { by_size, near };
+
 /// Calls visit(job, line, its offset in the output) for a range of the output's lines.
-void for_each_line(const Pass& pass, const float* x, const float* y, int64_t first, int64_t last,
+void for_each_line(const Pass& pass, const float* x, const float* y, Lines range, Distance distance,
                    DepthwiseJob job, auto visit) {
   const auto& [depth, rows, cols] = pass.window;
   const Strides in = pass.in();
@@ -22,9 +25,11 @@ void for_each_line(const Pass& pass, const float* x, const float* y, int64_t fir
   job.channels = pass.groups;
   job.in_pitch = in.col;
   job.lines = lines;
-  const bool fetch_x = is_distant(pass.batch * in.image) && in.col == pass.groups;
-  const bool fetch_y = is_distant(pass.batch * pass.out.image) && pass.out.col <= 2 * pass.groups;
-  for (int64_t line = first; line < last; ++line) {
+  const bool may_fetch = distance == Distance::by_size;
+  const bool fetch_x = may_fetch && is_distant(pass.batch * in.image) && in.col == pass.groups;
+  const bool fetch_y =
+      may_fetch && is_distant(pass.batch * pass.out.image) && pass.out.col <= 2 * pass.groups;
+  for (int64_t line = range.first; line < range.last; ++line) {
     const int64_t plane = line / rows.out, image = plane / depth.out;
     const int z = plane % depth.out, r = line % rows.out;
     job.line_count = 0;

@@ -21,18 +21,29 @@ Pass pass_between(const Window& window, const Tensor& x, const Tensor& y) {
                        .out_pitch = static_cast<int>(y.pitch())});
 }
 
-void pool(const Pass& pass, const Launch& launch) {
+void pool_lines(const Pass& pass, const Launch& launch, Lines lines, Distance distance,
+                uint8_t* taps) {
   const int64_t line_size = pass.unpooled().row;
   float* const y = launch.out<float>();
-  uint8_t* const taps = launch.out<uint8_t>(1);
-  parallel_for(
-      output_lines(pass), ceil_div(kPoolingGrain, line_size), [&](int64_t first, int64_t last) {
-        for_each_line(pass, launch.in<float>(0), y, first, last, {.out_pitch = pass.out.col},
-                      [&](const DepthwiseJob& job, int64_t line, int64_t offset) {
-                        routines().max_pool(job, y + offset,
-                                            taps ? taps + line * line_size : nullptr);
-                      });
-      });
+  for_each_line(pass, launch.in<float>(0), y, lines, distance, {.out_pitch = pass.out.col},
+                [&](const DepthwiseJob& job, int64_t line, int64_t offset) {
+                  routines().max_pool(job, y + offset, taps ? taps + line * line_size : nullptr);
+                });
+}
+
+Kernel pooling(const Pass& pass, bool gives_taps) {
+  const auto run = [=](const Launch& launch) {
+    parallel_for(output_lines(pass), ceil_div(kPoolingGrain, pass.unpooled().row),
+                 [&](int64_t first, int64_t last) {
+                   pool_lines(pass, launch, {first, last}, Distance::by_size,
+                              launch.out<uint8_t>(1));
+                 });
+  };
+  const auto run_lines = [=](const Launch& launch, Lines lines) {
+    pool_lines(pass, launch, lines, Distance::near, nullptr);
+  };
+  return {.run = run,
+          .run_lines = pass.has_plain_lines() && !gives_taps ? run_lines : LineRoutine()};
 }
 
 void unpool_line(const Pass& pass, const Launch& launch, int64_t line) {
@@ -56,23 +67,23 @@ void unpool_line(const Pass& pass, const Launch& launch, int64_t line) {
                                launch.out<float>() + line * pass.in().row);
 }
 
-void unpool(const Pass& pass, const Launch& launch) {
-  const int64_t lines = int64_t{pass.batch} * pass.window.depth.in * pass.window.rows.in;
-  parallel_for(lines, ceil_div(kPoolingGrain, pass.in().row), [&](int64_t first, int64_t last) {
-    for (int64_t line = first; line < last; ++line) unpool_line(pass, launch, line);
-  });
+Kernel unpooling(const Pass& pass, bool /*reads_taps*/) {
+  return {[=](const Launch& launch) {
+    const int64_t lines = int64_t{pass.batch} * pass.window.depth.in * pass.window.rows.in;
+    parallel_for(lines, ceil_div(kPoolingGrain, pass.in().row), [&](int64_t first, int64_t last) {
+      for (int64_t line = first; line < last; ++line) unpool_line(pass, launch, line);
+    });
+  }};
 }
 
-Candidates offer(void (*routine)(const Pass&, const Launch&), const Window& window, const Tensor& x,
+Candidates offer(Kernel (*build)(const Pass&, bool), const Window& window, const Tensor& x,
                  const Tensor& y, const std::optional<Tensor>& taps) {
   if (x.type != Type::f32 || x.shape.count() == 0 || y.shape.count() == 0 ||
       (taps && taps->type != Type::u8) || window.cols.dilation != 1 ||
       window.depth.size * window.rows.size > kMaxLines) {
     return {};
   }
-  return {{"lines", [routine, pass = pass_between(window, x, y)] {
-             return Kernel{[=](const Launch& launch) { routine(pass, launch); }};
-           }}};
+  return {{"lines", std::bind_front(build, pass_between(window, x, y), taps.has_value())}};
 }
 
 }  // namespace
@@ -80,11 +91,11 @@ Candidates offer(void (*routine)(const Pass&, const Launch&), const Window& wind
 Candidates max_pool_candidates(const Task& task) {
   const auto* forward = std::get_if<op::Pool>(&task.op);
   if (forward && forward->kind == op::Pool::Kind::max && !task.outputs[2]) {
-    return offer(pool, forward->window, *task.inputs[0], *task.outputs[0], task.outputs[1]);
+    return offer(pooling, forward->window, *task.inputs[0], *task.outputs[0], task.outputs[1]);
   }
   const auto* backward = std::get_if<op::PoolGradient>(&task.op);
   if (!backward || !task.inputs[1]) return {};
-  return offer(unpool, backward->window, *task.outputs[0], *task.inputs[0], task.inputs[1]);
+  return offer(unpooling, backward->window, *task.outputs[0], *task.inputs[0], task.inputs[1]);
 }
 
 }  // namespace doppio::cpu

@@ -30,6 +30,8 @@ struct Pass : ConvProblem {
   int64_t out_start = 0;
   Strides out;  ///< After pooling.
 
+  /// Whether each line of the output is one row of windows.
+  bool has_plain_lines() const { return window.is_planar() && !pooled; }
   Strides in() const;
   /// The residual's strides: those of a dense output before pooling.
   Strides unpooled() const;

@@ -8,9 +8,7 @@ namespace doppio::cpu {
 namespace {
 
 /// The indices that a sweep covers, padding included.
-int reach(const Sweep& sweep) {
-  return sweep.source(sweep.out - 1, sweep.size - 1) + sweep.pad + 1;
-}
+int reach(const Sweep& sweep) { return sweep.span(sweep.out); }
 
 bool overhangs(const Sweep& sweep) { return sweep.pad > 0 || reach(sweep) - sweep.pad > sweep.in; }
 
@@ -70,6 +68,24 @@ const float* Patches::prepare(const float* x, float* workspace) const {
     for (int64_t line = first; line < last; ++line) copy_line(x, line, workspace);
   });
   return workspace;
+}
+
+Lines Patches::copied_under(Lines lines) const {
+  const Sweep& rows = pass_.window.rows;
+  const int64_t first = lines.first / rows.out * reach(rows) + lines.first % rows.out * rows.stride;
+  return {first, first + rows.span(static_cast<int>(lines.count()))};
+}
+
+int64_t Patches::scratch_for(Lines lines) const {
+  return copied_ ? copied_under(lines).count() * strides_.row : 0;
+}
+
+const float* Patches::prepare(const float* x, Lines lines, float* scratch) const {
+  if (!copied_) return prepare(x, nullptr);
+  const auto [first, last] = copied_under(lines);
+  float* const copy = scratch - first * strides_.row;
+  for (int64_t line = first; line < last; ++line) copy_line(x, line, copy);
+  return copy;
 }
 
 void Patches::copy_line(const float* x, int64_t line, float* copy) const {

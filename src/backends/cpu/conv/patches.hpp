@@ -21,8 +21,14 @@ class Patches {
   Offsets elements() const;
   /// Returns the address that the offsets count from.
   const float* prepare(const float* x, float* workspace) const;
+  /// The same for some lines of one image's output, on this thread. It copies to `scratch_for`
+  /// them.
+  const float* prepare(const float* x, Lines lines, float* scratch) const;
+  /// In floats.
+  int64_t scratch_for(Lines lines) const;
 
  private:
+  Lines copied_under(Lines lines) const;
   void copy_line(const float* x, int64_t line, float* copy) const;
 
   Pass pass_;

@@ -24,10 +24,10 @@ struct Stretch {
 
   /// Fetches the first `floats`, rounded up to cache lines, and drops them from the stretch.
   DOPPIO_INLINE void fetch(int64_t floats) {
-    for (; floats > 0 && length > 0; floats -= kCacheLine, length -= kCacheLine) {
-      prefetch(start);
-      start += kCacheLine;
-    }
+    const int64_t taken = round_up(floats < length ? floats : length, kCacheLine);
+    for (int64_t at = 0; at < taken; at += kCacheLine) prefetch(start + at);
+    start += taken;
+    length -= taken;
   }
 };
 

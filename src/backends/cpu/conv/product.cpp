@@ -47,12 +47,16 @@ Multiplier::Multiplier(Product product, Options options)
   }
   blocks = std::max(blocks, ceil_div(threads, copies * panels_.count));
   blocks_ = Partition::by_count(rows, blocks, unit);
-  tasks_ = rows * product_.cols > 0 ? copies * panels_.count * blocks_.count : 0;
 
   distant_a_ = is_distant(product_.groups * rows * depth);
   distant_b_ = is_distant(product_.groups * depth * product_.cols);
   distant_c_ = is_distant(copies * product_.c_rows.size() * product_.cols);
   b_cols_ = progression(panels_.size, product_.b_step);
+}
+
+int64_t Multiplier::count_tasks(const Partition& blocks) const {
+  if (blocks.total * product_.cols == 0) return 0;
+  return slices_.count * product_.groups * panels_.count * blocks.count;
 }
 
 size_t Multiplier::packed_bytes() const {
@@ -93,17 +97,19 @@ void Multiplier::pack(const float* b, float* packed) const {
 
 /// Fills in step `index` of a task, but for the addresses of scratch memory.
 void Multiplier::prepare(const Operands& operands, int64_t task, int64_t index, Step& step) const {
+  const Partition& blocks = operands.blocks;
   const bool by_rows = options_.division == Division::rows;
-  int64_t block = by_rows ? 0 : take_digit(task, blocks_.count);
+  int64_t block = by_rows ? 0 : take_digit(task, blocks.count);
   const int64_t panel = take_digit(task, panels_.count), group = take_digit(task, product_.groups);
-  if (by_rows) block = take_digit(task, blocks_.count);
+  if (by_rows) block = take_digit(task, blocks.count);
   const int64_t slice = task;
 
   // A block of b that is packed on the way should stay in the nearest cache.
   const int limit = options_.packed ? kMaxDepth : kMaxDepth / 2;
   const Partition steps = Partition::by_size(slices_.length(slice), limit, routines().lanes);
-  const int64_t row = blocks_.first(block), k = slices_.first(slice) + steps.first(index);
-  const int rows = blocks_.length(block), cols = panels_.length(panel), depth = steps.length(index);
+  const int64_t row = operands.first_row + blocks.first(block);
+  const int64_t k = slices_.first(slice) + steps.first(index);
+  const int rows = blocks.length(block), cols = panels_.length(panel), depth = steps.length(index);
   step.is_last = index + 1 == steps.count;
   step.has_new_a = !by_rows || panel == 0 || !options_.packed;
   MultiplyJob& job = step.job;
@@ -122,7 +128,7 @@ void Multiplier::prepare(const Operands& operands, int64_t task, int64_t index, 
   }
   const int64_t col = group * product_.cols + panels_.first(panel);
   const int merged = operands.epilogue.pooled ? 4 : 1;
-  job.c = operands.c + slice * blocks_.total * product_.groups * product_.cols + col;
+  job.c = operands.c + slice * blocks.total * product_.groups * product_.cols + col;
   job.c_rows = product_.c_rows.list(row / merged, rows / merged, step.c_rows, job.c);
   job.epilogue = operands.epilogue.from(col);
   if (const float*& residual = job.epilogue.residual) {
@@ -130,8 +136,10 @@ void Multiplier::prepare(const Operands& operands, int64_t task, int64_t index, 
   }
 }
 
-void Multiplier::look_ahead(const Step& step, MultiplyJob& job) const {
+void Multiplier::look_ahead(const Step& step, bool nearby, MultiplyJob& job) const {
   const MultiplyJob& next = step.job;
+  if (options_.packed) job.next_b = {next.b, next.depth * padded(next.cols)};
+  if (nearby) return;
   if (distant_a_ && step.has_new_a && next.depth > 0) {
     if (product_.a_depth.is_dense()) {
       job.next[0] = {next.a + next.a_depth[0], next.a_rows, next.rows, next.depth};
@@ -139,9 +147,7 @@ void Multiplier::look_ahead(const Step& step, MultiplyJob& job) const {
       job.next[0] = {next.a + next.a_rows[0], next.a_depth, next.depth, next.rows};
     }
   }
-  if (options_.packed) {
-    job.next_b = {next.b, next.depth * padded(next.cols)};
-  } else if (const GatherJob& b = step.packing; distant_b_ && b.rows > 0) {
+  if (const GatherJob& b = step.packing; !options_.packed && distant_b_ && b.rows > 0) {
     job.next[1] = b.step == 1
                       ? Stretches{b.from, b.row_offsets, b.rows, b.cols}
                       : Stretches{b.from + b.row_offsets[0], b_cols_.data(), b.cols, b.rows};
@@ -157,6 +163,7 @@ void Multiplier::look_ahead(const Step& step, MultiplyJob& job) const {
 void Multiplier::run_tasks(const Operands& operands, int64_t first, int64_t last) const {
   alignas(64) float partial[kMaxRows * kMaxPanel], b_block[kMaxDepth * kMaxPanel];
   Step steps[2], *step = &steps[0], *next = &steps[1];
+  const int64_t tasks = count_tasks(operands.blocks);
   prepare(operands, first, 0, *step);
   for (int64_t task = first, index = 0; task < last; std::swap(step, next)) {
     MultiplyJob& job = step->job;
@@ -168,9 +175,9 @@ void Multiplier::run_tasks(const Operands& operands, int64_t first, int64_t last
       job.c = partial;
     }
     // The task after the last is likely to be this thread's too.
-    if (task < tasks_) {
+    if (task < tasks) {
       prepare(operands, task, index, *next);
-      look_ahead(*next, job);
+      look_ahead(*next, operands.nearby, job);
     }
     if (!options_.packed) {
       job.b = step->packing.to = b_block;
@@ -182,8 +189,15 @@ void Multiplier::run_tasks(const Operands& operands, int64_t first, int64_t last
 
 void Multiplier::run(const float* a, const float* b, float* c, const Epilogue& epilogue) const {
   const int64_t work = blocks_.size * padded(panels_.size) * (slices_.size + 1) + 1;
-  parallel_for(tasks_, ceil_div(kGrain, work),
-               [&](int64_t first, int64_t last) { run_tasks({a, b, c, epilogue}, first, last); });
+  const Operands operands{a, b, c, epilogue, blocks_};
+  parallel_for(count_tasks(blocks_), ceil_div(kGrain, work),
+               [&](int64_t first, int64_t last) { run_tasks(operands, first, last); });
+}
+
+void Multiplier::run_rows(const float* a, const float* b, float* c, const Epilogue& epilogue,
+                          int64_t first, int64_t count) const {
+  const Partition blocks = Partition::by_size(count, kMaxRows, 4);
+  run_tasks({a, b, c, epilogue, blocks, first, true}, 0, count_tasks(blocks));
 }
 
 }  // namespace doppio::cpu

@@ -46,12 +46,18 @@ class Multiplier {
   size_t packed_bytes() const;
   void pack(const float* b, float* packed) const;
   void run(const float* a, const float* b, float* c, const Epilogue& epilogue = {}) const;
+  /// Computes `count` rows from `first` on, on this thread. a and c should be in its cache.
+  void run_rows(const float* a, const float* b, float* c, const Epilogue& epilogue, int64_t first,
+                int64_t count) const;
 
  private:
   struct Operands {
     const float *a, *b;
     float* c;
     Epilogue epilogue;
+    Partition blocks;  ///< Of the rows from `first_row` on.
+    int64_t first_row = 0;
+    bool nearby = false;  ///< Only b is worth fetching ahead.
   };
   struct Step;
 
@@ -59,13 +65,13 @@ class Multiplier {
   GatherJob packing(const float* b, int64_t group, int64_t panel, int64_t k, int depth,
                     int64_t* offsets, float* to) const;
   void prepare(const Operands& operands, int64_t task, int64_t index, Step& step) const;
-  void look_ahead(const Step& next, MultiplyJob& job) const;
+  int64_t count_tasks(const Partition& blocks) const;
+  void look_ahead(const Step& next, bool nearby, MultiplyJob& job) const;
   void run_tasks(const Operands& operands, int64_t first, int64_t last) const;
 
   Product product_;
   Options options_;
   Partition blocks_, panels_, slices_;
-  int64_t tasks_;
   bool distant_a_, distant_b_, distant_c_;
   std::vector<int64_t> b_cols_;
 };

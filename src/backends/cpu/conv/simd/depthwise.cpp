@@ -6,44 +6,28 @@ namespace {
 /// Outputs computed side by side: enough to hide the adders' latency.
 constexpr int kRun = 8;
 
-/// Adds one input line's share to a run of outputs, loading each input once for all of its taps.
-/// `read(i)` gives the run's input i.
-template <int kSize, int kStride>
-DOPPIO_INLINE void slide(Vector (&sums)[kRun], const float* filter, int pitch, auto read) {
-  Vector weights[kSize];
-  DOPPIO_UNROLLED for (int tap = 0; tap < kSize; ++tap) weights[tap] = load(filter + tap * pitch);
-  DOPPIO_UNROLLED for (int i = 0; i < (kRun - 1) * kStride + kSize; ++i) {
-    const Vector x = read(i);
-    DOPPIO_UNROLLED for (int out = 0; out < kRun; ++out) {
-      const int tap = i - out * kStride;
-      if (tap >= 0 && tap < kSize) sums[out] += x * weights[tap];
-    }
-  }
-}
-
-/// Takes the taps kSize at a time, for the outputs from `first` on and the channels from `c` on.
-/// kInside promises that the run's windows lie on the input, and kWhole that the channels fill a
-/// vector.
-template <int kSize, int kStride, bool kInside, bool kWhole>
+/// For the outputs from `first` on and the channels from `c` on. kInside promises that the run's
+/// windows lie on the input, and kWhole that the channels fill a vector.
+template <bool kInside, bool kWhole>
 DOPPIO_INLINE void convolve_run(const DepthwiseJob& job, const Epilogue& epilogue, float* y,
                                 int first, int c) {
   const int lanes = kWhole ? kLanes : job.channels - c;
-  const int step = kSize == 1 ? job.cols.stride : 1;
+  const int stride = job.cols.stride;
   Vector run[1][kRun];
   auto& [sums] = run;
   const Vector bias = epilogue.bias ? load(epilogue.bias + c, lanes) : Vector{};
   DOPPIO_UNROLLED for (Vector& sum : sums) sum = bias;
 
-  for (int tap = 0; tap < (kSize == 1 ? job.cols.size : 1); ++tap) {
+  for (int tap = 0; tap < job.cols.size; ++tap) {
     const int start = job.cols.source(first, tap);
     for (const DepthwiseJob::Line* line = job.lines; line != job.lines + job.line_count; ++line) {
       const float* from = line->x + start * job.in_pitch + c;
-      const float* filter = job.filter + (line->tap + tap) * job.filter_pitch + c;
-      slide<kSize, kStride>(sums, filter, job.filter_pitch, [&](int i) {
-        const float* address = advance(from, step * job.in_pitch);
-        if (kInside) return load(address);
-        return unsigned(start + i * step) < unsigned(job.cols.in) ? load(address, lanes) : Vector{};
-      });
+      const Vector weight = load(job.filter + (line->tap + tap) * job.filter_pitch + c);
+      DOPPIO_UNROLLED for (int i = 0; i < kRun; ++i) {
+        const float* address = advance(from, stride * job.in_pitch);
+        if (kInside || job.cols.inside(start + i * stride))
+          sums[i] += load(address, lanes) * weight;
+      }
     }
   }
 
@@ -61,7 +45,6 @@ DOPPIO_INLINE void convolve_run(const DepthwiseJob& job, const Epilogue& epilogu
   }
 }
 
-template <int kSize, int kStride>
 [[gnu::flatten, gnu::noinline]] void convolve_line(const DepthwiseJob job, const Epilogue epilogue,
                                                    float* y) {
   const Sweep& cols = job.cols;
@@ -72,11 +55,11 @@ template <int kSize, int kStride>
     for (int c = 0; c < job.channels; c += kLanes) {
       prefetcher.before_part();
       if (c + kLanes > job.channels) {
-        convolve_run<kSize, kStride, false, false>(job, epilogue, y, first, c);
+        convolve_run<false, false>(job, epilogue, y, first, c);
       } else if (inside) {
-        convolve_run<kSize, kStride, true, true>(job, epilogue, y, first, c);
+        convolve_run<true, true>(job, epilogue, y, first, c);
       } else {
-        convolve_run<kSize, kStride, false, true>(job, epilogue, y, first, c);
+        convolve_run<false, true>(job, epilogue, y, first, c);
       }
     }
   }
@@ -85,15 +68,7 @@ template <int kSize, int kStride>
 }  // namespace
 
 void depthwise(const DepthwiseJob& job, const Epilogue& epilogue, float* y) {
-  if (try_depthwise_3x3(job, epilogue, y)) return;
-  const auto is = [&](int size, int stride) {
-    return job.cols.size == size && job.cols.stride == stride && job.cols.dilation == 1;
-  };
-  if (is(3, 1)) return convolve_line<3, 1>(job, epilogue, y);
-  if (is(3, 2)) return convolve_line<3, 2>(job, epilogue, y);
-  if (is(5, 1)) return convolve_line<5, 1>(job, epilogue, y);
-  if (is(5, 2)) return convolve_line<5, 2>(job, epilogue, y);
-  convolve_line<1, 1>(job, epilogue, y);
+  if (!try_sliding_depthwise(job, epilogue, y)) convolve_line(job, epilogue, y);
 }
 
 void depthwise_gradient(const DepthwiseJob& job, const float* dy, float* sums) {

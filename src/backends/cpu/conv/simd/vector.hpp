@@ -174,7 +174,7 @@ void gather(const GatherJob& job);
 void dot_products(const DotJob& job);
 void depthwise(const DepthwiseJob& job, const Epilogue& epilogue, float* y);
 /// Does nothing and returns false if the line is not of the kind that it knows.
-bool try_depthwise_3x3(const DepthwiseJob& job, const Epilogue& epilogue, float* y);
+bool try_sliding_depthwise(const DepthwiseJob& job, const Epilogue& epilogue, float* y);
 void depthwise_gradient(const DepthwiseJob& job, const float* dy, float* sums);
 void max_pool(const DepthwiseJob& job, float* y, uint8_t* taps);
 void max_pool_gradient(const UnpoolJob& job, float* dx);

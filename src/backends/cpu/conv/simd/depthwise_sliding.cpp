@@ -1,0 +1,79 @@
+#include "backends/cpu/conv/simd/vector.hpp"
+
+// The usual depthwise windows, 3 or 5 taps wide. A run of outputs stays in registers, and each
+// input under it is loaded once for all of its taps. Nothing is ever partial: the last run of a
+// line overlaps the one before it, and so does the last vector of channels.
+namespace doppio::cpu::DOPPIO_ISA {
+namespace {
+
+constexpr int kShortestRun = 3, kLongestRun = 10;
+
+/// Adds one input line's share to the outputs from `first` on, for the channels from `c` on.
+template <int kSize, int kStride, int kRun>
+DOPPIO_INLINE void slide(const DepthwiseJob& job, const DepthwiseJob::Line& line, int first, int c,
+                         Vector (&sums)[kRun]) {
+  constexpr int kInputs = (kRun - 1) * kStride + kSize;
+  Vector weights[kSize];
+  const float* filter = job.filter + line.tap * job.filter_pitch + c;
+  DOPPIO_UNROLLED for (Vector& weight : weights) weight = load(advance(filter, job.filter_pitch));
+  const int start = job.cols.source(first, 0);
+  const float* from = line.x + start * job.in_pitch + c;
+  DOPPIO_UNROLLED for (int i = 0; i < kInputs; ++i) {
+    const float* address = advance(from, job.in_pitch);
+    if (i < kSize / 2 && start + i < 0) continue;
+    if (i >= kInputs - kSize / 2 && start + i >= job.cols.in) continue;
+    const Vector x = load(address);
+    DOPPIO_UNROLLED for (int out = 0; out < kRun; ++out) {
+      const int tap = i - out * kStride;
+      if (tap >= 0 && tap < kSize) sums[out] += x * weights[tap];
+    }
+  }
+}
+
+template <int kSize, int kStride, int kRun>
+[[gnu::flatten, gnu::noinline]] void slide_runs(const DepthwiseJob job, const Epilogue epilogue,
+                                                float* y) {
+  LinePrefetcher prefetcher(job, ceil_div(job.cols.out, kRun) * ceil_div(job.channels, kLanes));
+  for (int col = 0; col < job.cols.out; col += kRun) {
+    for (int channel = 0; channel < job.channels; channel += kLanes) {
+      const int first = min(col, job.cols.out - kRun), c = min(channel, job.channels - kLanes);
+      prefetcher.before_part();
+      Vector run[1][kRun];
+      auto& [sums] = run;
+      const Vector bias = epilogue.bias ? load(epilogue.bias + c) : Vector{};
+      DOPPIO_UNROLLED for (Vector& sum : sums) sum = bias;
+      for (int i = 0; i < job.line_count; ++i) {
+        slide<kSize, kStride>(job, job.lines[i], first, c, sums);
+      }
+      activate(epilogue.activation, run);
+      float* to = y + first * job.out_pitch + c;
+      DOPPIO_UNROLLED for (const Vector& sum : sums) store(advance(to, job.out_pitch), sum);
+    }
+  }
+}
+
+template <int kSize, int kStride, int kRun = kLongestRun>
+void slide_line(const DepthwiseJob& job, const Epilogue& epilogue, float* y, int run) {
+  if (run == kRun) return slide_runs<kSize, kStride, kRun>(job, epilogue, y);
+  if constexpr (kRun > kShortestRun) slide_line<kSize, kStride, kRun - 1>(job, epilogue, y, run);
+}
+
+}  // namespace
+
+bool try_sliding_depthwise(const DepthwiseJob& job, const Epilogue& epilogue, float* y) {
+  const Sweep& cols = job.cols;
+  // The middle tap may not lie in the padding.
+  if ((cols.size != 3 && cols.size != 5) || cols.stride > 2 || cols.dilation != 1 ||
+      cols.source(0, cols.size / 2) < 0 || cols.source(cols.out - 1, cols.size / 2) >= cols.in ||
+      cols.out < kShortestRun || job.channels < kLanes || epilogue.residual) {
+    return false;
+  }
+  using Routine = void (*)(const DepthwiseJob&, const Epilogue&, float*, int);
+  constexpr Routine kRoutines[2][2] = {{slide_line<3, 1>, slide_line<3, 2>},
+                                       {slide_line<5, 1>, slide_line<5, 2>}};
+  const int run = ceil_div(cols.out, ceil_div(cols.out, kLongestRun));
+  kRoutines[cols.size == 5][cols.stride - 1](job, epilogue, y, run);
+  return true;
+}
+
+}  // namespace doppio::cpu::DOPPIO_ISA

@@ -1,0 +1,137 @@
+#include "plan/bands.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+#include "core/parallel.hpp"
+#include "plan/chain.hpp"
+
+namespace doppio {
+namespace {
+
+double knob(const char* name, double value) { return getenv(name) ? atof(getenv(name)) : value; }
+const int kLongestChain = knob("LONG", 6);
+
+// Costs, in the arithmetic operations that a core could do meanwhile.
+const double kResult = knob("RES", 20);      // To finish and store one element.
+const double kMeeting = knob("MEET", 3e5);   // Of the threads, at the end of a job.
+const double kTensorByte = knob("BYTE", 3);  // To write it out and read it back.
+const double kFilterByte = knob("FILT", 1);  // To read it once more.
+
+int threads_for(const Job& job) { return job.task.alone ? 1 : thread_count(); }
+
+/// Null unless the job can go by lines.
+const Sweep* rows_of(const Job& job) {
+  if (job.stage != Stage::main || !job.run_lines || job.task.outputs[0]->bytes() == 0)
+    return nullptr;
+  if (const auto* pool = std::get_if<op::Pool>(&job.task.op)) return &pool->window.rows;
+  const auto* convolution = std::get_if<op::Convolution>(&job.task.op);
+  return convolution ? &convolution->window.rows : nullptr;
+}
+
+int64_t lines_of(const Job& job) { return job.task.outputs[0]->shape[0] * rows_of(job)->out; }
+
+double work_of(const Task& task) {
+  return task.operations() + kResult * static_cast<double>(task.outputs[0]->shape.count());
+}
+
+/// Whether `reader` alone uses the result of `writer`, as the image under its window.
+bool are_linked(const Job& writer, const Job& reader, const Storage& storage,
+                const std::vector<std::vector<int>>& users) {
+  if (!rows_of(writer) || !rows_of(reader) || writer.slices != reader.slices) {
+    return false;
+  }
+  const Place place = writer.outputs[0];
+  const Tensor &y = *writer.task.outputs[0], &x = *reader.task.inputs[0];
+  return reader.inputs[0].block == place.block && users[place.block].size() == 2 &&
+         !storage.blocks[place.block].buffer && x.shape == y.shape && y.wider_pitch == 0;
+}
+
+Chain chain_of(std::span<const Job> jobs) {
+  std::vector<Chain::Link> links;
+  for (const Job& job : jobs) {
+    links.push_back({job.run_lines, *rows_of(job), job.inputs.size(),
+                     job.task.outputs[0]->bytes() / lines_of(job)});
+  }
+  return {std::move(links), jobs[0].task.outputs[0]->shape[0], threads_for(jobs[0])};
+}
+
+/// How long the threads take for these jobs as one.
+double cost_of(std::span<const Job> jobs) {
+  const Task& last = jobs.back().task;
+  const int threads = threads_for(jobs[0]);
+  double cost = (threads > 1 ? kMeeting : 0) + kTensorByte * last.outputs[0]->bytes() / threads;
+  if (jobs.size() == 1) return cost + work_of(last) / threads;
+  // A band may start before another has read what lies under it.
+  for (const Job& job : jobs) {
+    if (std::ranges::contains(job.inputs, jobs.back().outputs[0].block, &Place::block)) {
+      return kInfinity;
+    }
+  }
+  const Chain chain = chain_of(jobs);
+  for (const auto& [link, job] : std::views::enumerate(jobs)) {
+    cost += work_of(job.task) * chain.most_lines(link) / lines_of(job);
+    if (job.task.has_input(1))
+      cost += kFilterByte * job.task.inputs[1]->bytes() * (chain.steps() - 1);
+  }
+  return cost;
+}
+
+/// Cuts linked jobs into the chains that cost the least in all.
+std::vector<std::span<Job>> cut_chains(std::span<Job> jobs) {
+  struct Best {
+    double cost;
+    int length;  // Of its first chain.
+  };
+  const int count = static_cast<int>(jobs.size());
+  std::vector<Best> from(count + 1);
+  for (int first = count - 1; first >= 0; --first) {
+    for (int length = 1; length <= std::min(kLongestChain, count - first); ++length) {
+      const double cost = cost_of(jobs.subspan(first, length)) + from[first + length].cost;
+      if (length == 1 || cost < from[first].cost) from[first] = {cost, length};
+    }
+  }
+  std::vector<std::span<Job>> chains;
+  for (int first = 0; first < count; first += from[first].length) {
+    chains.push_back(jobs.subspan(first, from[first].length));
+  }
+  return chains;
+}
+
+Job as_one(std::span<Job> jobs, Storage& storage) {
+  if (jobs.size() == 1) return std::move(jobs[0]);
+  const auto chain = std::make_shared<const Chain>(chain_of(jobs));
+  Job whole{.task = {.outputs = jobs.back().task.outputs},
+            .slices = jobs[0].slices,
+            .routine = [chain](const Launch& launch) { chain->run(launch); },
+            .outputs = jobs.back().outputs,
+            .workspace = storage.add_block(chain->workspace())};
+  for (size_t link = 0; link < jobs.size(); ++link) {
+    Job& job = jobs[link];
+    if (link > 0) job.inputs[0] = {};
+    whole.inputs.append_range(job.inputs);
+    whole.task.inputs.append_range(job.task.inputs);
+    if (getenv("SHOW")) job.entry.kernel += std::to_string(link);
+    whole.parts.push_back(
+        {std::move(job.entry), [chain, link](const Launch& launch) { chain->run(launch, link); }});
+  }
+  return whole;
+}
+
+}  // namespace
+
+std::vector<Job> join_bands(std::vector<Job> jobs, Storage& storage) {
+  const auto users = users_by_block(jobs, storage);
+  std::vector<Job> result;
+  const auto linked = [&](const Job& a, const Job& b) { return are_linked(a, b, storage, users); };
+  for (const std::span<Job> run : jobs | std::views::chunk_by(linked)) {
+    if (run.size() == 1) {
+      result.push_back(std::move(run[0]));
+      continue;
+    }
+    for (const std::span<Job> chain : cut_chains(run)) result.push_back(as_one(chain, storage));
+  }
+  return result;
+}
+
+}  // namespace doppio
