@@ -27,12 +27,16 @@ class QuadMatrix {
     int pixels;  ///< How many of the four exist. The others repeat one that does.
     int64_t pooled_offset;
     int channel, count;
+    int pitch;  ///< To the next pixels, which the next row reads.
 
     template <class Access>
     DOPPIO_INLINE Quad<N> load(const Access& image) const {
       Quad<N> quad;
       DOPPIO_UNROLL
-      for (int k = 0; k < 4; ++k) quad[k] = image.template load<N>(offsets[k], count);
+      for (int k = 0; k < 4; ++k) {
+        quad[k] = image.template load<N>(offsets[k], count);
+        image.expect(offsets[k] + pitch);
+      }
       return quad;
     }
     template <class Access>
@@ -40,6 +44,7 @@ class QuadMatrix {
       DOPPIO_UNROLL
       for (int k = 0; k < 4; ++k) {
         if (k < pixels) image.store(offsets[k], quad[k], count);
+        image.expect(offsets[k] + pitch);
       }
     }
     /// This spot's entries of a vector with one for each channel.
@@ -64,6 +69,7 @@ class QuadMatrix {
     Spot spot;
     spot.channel = static_cast<int>(column) * N;
     spot.count = channels_ - spot.channel < N ? channels_ - spot.channel : N;
+    spot.pitch = channels_;
     spot.pooled_offset = row * channels_ + spot.channel;
     int64_t line = row;
     const int64_t first =

@@ -27,6 +27,12 @@ class Packs {
 
   DOPPIO_INLINE explicit operator bool() const { return data_ != nullptr; }
   DOPPIO_INLINE Packs from(int64_t at) const { return Packs(data_ + at); }
+  /// Lets a CPU fetch an element that will soon be wanted. It need not exist.
+  DOPPIO_INLINE void expect([[maybe_unused]] int64_t at) const {
+#ifndef __CUDACC__
+    __builtin_prefetch(data_ + at);
+#endif
+  }
 
   template <int N>
   DOPPIO_INLINE static bool suits(const T* at) {
@@ -98,6 +104,7 @@ class Elements {
   DOPPIO_INLINE Elements(void* data, Type type) : data_(data), type_(type) {}
 
   DOPPIO_INLINE explicit operator bool() const { return data_ != nullptr; }
+  DOPPIO_INLINE void expect(int64_t /*at*/) const {}
   void* data() const { return data_; }
   DOPPIO_INLINE Elements from(int64_t at) const {
     return {static_cast<std::byte*>(data_) + at * size_of(type_), type_};

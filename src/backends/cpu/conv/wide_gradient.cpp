@@ -11,8 +11,8 @@
 namespace doppio::cpu {
 namespace {
 
-constexpr int kMaxBand = 192, kMaxPixels = 128;
-constexpr int kMaxStrip = 192;  // Whole panels, in every instruction set.
+constexpr int kMaxBand = 256, kMaxPixels = 128;
+constexpr int kMaxStrip = 288;  // Before it is rounded up to whole panels.
 
 /// A task owns a band of input channels and a strip of output channels, for one tap and a slice of
 /// the pixels. It copies a block of x once for all the strip's panels: read in place, a band's
@@ -28,7 +28,7 @@ class WideGradient {
         bands_(Partition::by_size(pass.group_inputs(), kMaxBand, routines().lanes)),
         strips_(Partition::by_size(pass.group_outputs(), kMaxStrip, routines().panel)),
         parts_(pass.groups * pass.window.taps() * bands_.count * strips_.count),
-        slices_(Partition::by_count(corners_.size(), ceil_div(2 * thread_count(), parts_), 64)),
+        slices_(Partition::by_count(corners_.size(), ceil_div(4 * thread_count(), parts_), 64)),
         sums_(pass, slices_.count),
         pitch_((ceil_div(bands_.size, kCacheLine) | 1) * kCacheLine),
         band_rows_(progression(kMaxBand, 1)),
@@ -90,7 +90,7 @@ class WideGradient {
   void add_block(const Task& task, const Block& block, const Block& next, bool has_sums) const {
     const Partition& panels = task.panels;
     const int64_t x_size = kMaxPixels * pitch_, dy_size = kMaxPixels * kMaxPanel;
-    float* const x = thread_scratch(x_size + dy_size + kMaxBand * kMaxStrip);
+    float* const x = thread_scratch(x_size + dy_size + kMaxBand * (kMaxStrip + kMaxPanel));
     float* const dy = x + x_size;
     const int rows = task.rows;
     routines().gather({block.count, rows, task.x, block.in_x, 1, x, pitch_, rows});
