@@ -9,14 +9,15 @@
 namespace doppio {
 namespace {
 
-double knob(const char* name, double value) { return getenv(name) ? atof(getenv(name)) : value; }
-const int kLongestChain = knob("LONG", 6);
+constexpr int kLongestChain = 6;
+/// So much of a tensor stays in a thread's cache anyway.
+constexpr double kCachedBytes = 128 << 10;
 
 // Costs, in the arithmetic operations that a core could do meanwhile.
-const double kResult = knob("RES", 20);      // To finish and store one element.
-const double kMeeting = knob("MEET", 3e5);   // Of the threads, at the end of a job.
-const double kTensorByte = knob("BYTE", 3);  // To write it out and read it back.
-const double kFilterByte = knob("FILT", 1);  // To read it once more.
+constexpr double kResult = 20;     // To finish and store one element.
+constexpr double kMeeting = 2e5;   // Of the threads, at the end of a job.
+constexpr double kTensorByte = 6;  // To leave the cache and come back.
+constexpr double kFilterByte = 1;  // To be read once more.
 
 int threads_for(const Job& job) { return job.task.alone ? 1 : thread_count(); }
 
@@ -60,9 +61,10 @@ Chain chain_of(std::span<const Job> jobs) {
 double cost_of(std::span<const Job> jobs) {
   const Task& last = jobs.back().task;
   const int threads = threads_for(jobs[0]);
-  double cost = (threads > 1 ? kMeeting : 0) + kTensorByte * last.outputs[0]->bytes() / threads;
+  const double share = static_cast<double>(last.outputs[0]->bytes()) / threads;
+  double cost = (threads > 1 ? kMeeting : 0) + kTensorByte * std::max(share - kCachedBytes, 0.);
   if (jobs.size() == 1) return cost + work_of(last) / threads;
-  // A band may start before another has read what lies under it.
+  // One band would overwrite what lies under another.
   for (const Job& job : jobs) {
     if (std::ranges::contains(job.inputs, jobs.back().outputs[0].block, &Place::block)) {
       return kInfinity;
@@ -72,7 +74,7 @@ double cost_of(std::span<const Job> jobs) {
   for (const auto& [link, job] : std::views::enumerate(jobs)) {
     cost += work_of(job.task) * chain.most_lines(link) / lines_of(job);
     if (job.task.has_input(1))
-      cost += kFilterByte * job.task.inputs[1]->bytes() * (chain.steps() - 1);
+      cost += kFilterByte * job.task.inputs[1]->bytes() * (chain.steps_per_band() - 1);
   }
   return cost;
 }
@@ -111,7 +113,6 @@ Job as_one(std::span<Job> jobs, Storage& storage) {
     if (link > 0) job.inputs[0] = {};
     whole.inputs.append_range(job.inputs);
     whole.task.inputs.append_range(job.task.inputs);
-    if (getenv("SHOW")) job.entry.kernel += std::to_string(link);
     whole.parts.push_back(
         {std::move(job.entry), [chain, link](const Launch& launch) { chain->run(launch, link); }});
   }

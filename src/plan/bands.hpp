@@ -3,7 +3,7 @@
 #include "plan/schedule.hpp"
 
 // Even one image may not fit a core's cache once a layer has widened it, and light layers hardly
-// pay for bringing the threads together. So where a convolution's result goes only to the next, a
+// pay for bringing the threads together. So where a convolution or a pooling feeds only the next, a
 // thread takes a band of lines through both, a few lines at a time, and the tensor between them
 // never exists as a whole.
 namespace doppio {

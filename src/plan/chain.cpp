@@ -1,6 +1,7 @@
 #include "plan/chain.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <ranges>
 
@@ -10,8 +11,7 @@ namespace doppio {
 namespace {
 
 /// The lines that a thread holds at once should leave room for the filters in its level 2 cache.
-const size_t kMostOwnBytes = (getenv("OWN") ? atoi(getenv("OWN")) : 256) << 10;
-constexpr size_t kLineAlignment = 64;
+constexpr size_t kMostOwnBytes = size_t{192} << 10;
 
 /// The latest lines of a tensor.
 class Scroll {
@@ -19,10 +19,11 @@ class Scroll {
   Scroll(std::byte* memory, size_t line_bytes)
       : memory_(memory), line_bytes_(static_cast<int64_t>(line_bytes)) {}
 
-  /// Moves on to `wanted`, and returns those of them that it did not hold yet.
-  Lines advance(Lines wanted) {
-    const int64_t kept = std::max<int64_t>(held_.last - wanted.first, 0);
-    if (kept > 0) std::memmove(memory_, origin() + wanted.first * line_bytes_, kept * line_bytes_);
+  /// Moves to `wanted`, and returns those of them that it did not hold yet.
+  Lines move_to(Lines wanted) {
+    const bool continues = wanted.first >= held_.first && wanted.first < held_.last;
+    const int64_t kept = continues ? std::min(held_.last, wanted.last) - wanted.first : 0;
+    if (continues) std::memmove(memory_, origin() + wanted.first * line_bytes_, kept * line_bytes_);
     held_ = wanted;
     return {wanted.first + kept, wanted.last};
   }
@@ -38,19 +39,54 @@ class Scroll {
 
 }  // namespace
 
-Chain::Chain(std::vector<Link> links, int64_t batch, int threads)
-    : links_(std::move(links)),
-      lines_(batch * links_.back().rows.out),
-      bands_(std::min<int64_t>(threads, lines_)) {
-  const int64_t longest = std::min<int64_t>(ceil_div(lines_, bands_), links_.back().rows.out);
-  int64_t step = 1;
-  while (step < longest && own_bytes(step + 1) <= kMostOwnBytes) ++step;
-  step_ = ceil_div(longest, ceil_div(longest, step));
-  own_bytes_ = own_bytes(step_);
-}
+/// One thread's share of a run.
+class Chain::Worker {
+ public:
+  Worker(const Chain& chain, const Launch& launch, size_t index)
+      : chain_(chain), inputs_(std::from_range, launch.inputs), result_(launch.outputs[0]) {
+    auto* memory = static_cast<std::byte*>(launch.workspace) + index * chain.own_bytes(chain.step_);
+    for (size_t link = 0; link + 1 < chain.links_.size(); ++link) {
+      scrolls_.emplace_back(memory, chain.links_[link].line_bytes);
+      memory += chain.held_bytes(link, chain.step_);
+    }
+  }
 
-Lines Chain::band(int64_t index) const {
-  return {lines_ * index / bands_, lines_ * (index + 1) / bands_};
+  void take(Lines step, std::optional<size_t> only) {
+    std::span<void*> inputs = inputs_;
+    for (size_t index = 0; index < chain_.links_.size(); ++index) {
+      const Link& link = chain_.links_[index];
+      const bool is_last = index == scrolls_.size();
+      const Lines fresh = is_last ? step : scrolls_[index].move_to(chain_.under(step, index));
+      void* const output = is_last ? result_ : scrolls_[index].origin();
+      if (fresh.count() > 0 && only.value_or(index) == index) {
+        link.routine({inputs.first(link.inputs), {&output, 1}}, fresh);
+      }
+      inputs = inputs.subspan(link.inputs);
+      if (!is_last) inputs[0] = output;
+    }
+  }
+
+ private:
+  const Chain& chain_;
+  std::vector<void*> inputs_;
+  void* result_;
+  std::vector<Scroll> scrolls_;
+};
+
+Chain::Chain(std::vector<Link> links, int64_t batch, int threads) : links_(std::move(links)) {
+  const int64_t rows = links_.back().rows.out, lines = batch * rows;
+  const int64_t bands = std::min<int64_t>(threads, lines);
+  const int longest = static_cast<int>(std::min(ceil_div(lines, bands), rows));
+  while (step_ < longest && own_bytes(step_ + 1) <= kMostOwnBytes) ++step_;
+  step_ = ceil_div(longest, ceil_div(longest, step_));
+
+  for (int64_t band = 0; band < bands; ++band) {
+    std::vector<Lines>& steps = bands_.emplace_back();
+    const int64_t end = lines * (band + 1) / bands;
+    for (int64_t line = lines * band / bands; line < end; line = steps.back().last) {
+      steps.push_back({line, std::min({line + step_, end, round_up(line + 1, rows)})});
+    }
+  }
 }
 
 Lines Chain::under(Lines lines, size_t link) const {
@@ -65,63 +101,44 @@ Lines Chain::under(Lines lines, size_t link) const {
   return lines;
 }
 
-int64_t Chain::capacity(size_t link, int64_t step) const {
+size_t Chain::held_bytes(size_t link, int step) const {
+  constexpr size_t kCacheLine = 64;
   for (const Link& reader : links_ | std::views::drop(link + 1) | std::views::reverse) {
-    step = std::min(reader.rows.in, reader.rows.span(static_cast<int>(step)));
+    step = std::min(reader.rows.in, reader.rows.span(step));
   }
-  return step;
+  return round_up(step * links_[link].line_bytes, kCacheLine);
 }
 
-size_t Chain::own_bytes(int64_t step) const {
+size_t Chain::own_bytes(int step) const {
   size_t bytes = 0;
-  for (size_t link = 0; link + 1 < links_.size(); ++link) {
-    bytes += round_up(capacity(link, step) * links_[link].line_bytes, kLineAlignment);
-  }
+  for (size_t link = 0; link + 1 < links_.size(); ++link) bytes += held_bytes(link, step);
   return bytes;
 }
 
 int64_t Chain::most_lines(size_t link) const {
   int64_t most = 0;
-  for (int64_t index = 0; index < bands_; ++index) {
-    most = std::max(most, under(band(index), link).count());
+  for (const std::vector<Lines>& steps : bands_) {
+    most = std::max(most, under({steps.front().first, steps.back().last}, link).count());
   }
   return most;
 }
 
-int64_t Chain::steps() const { return ceil_div(ceil_div(lines_, bands_), step_); }
-
 void Chain::run(const Launch& launch, std::optional<size_t> only) const {
-  parallel_for(bands_, 1, [&](int64_t first, int64_t last) {
-    for (int64_t index = first; index < last; ++index) run_band(launch, index, only);
-  });
-}
-
-void Chain::run_band(const Launch& launch, int64_t index, std::optional<size_t> only) const {
-  std::vector<Scroll> scrolls;
-  auto* memory = static_cast<std::byte*>(launch.workspace) + index * own_bytes_;
-  for (size_t link = 0; link + 1 < links_.size(); ++link) {
-    scrolls.emplace_back(memory, links_[link].line_bytes);
-    memory += round_up(capacity(link, step_) * links_[link].line_bytes, kLineAlignment);
-  }
-  std::vector inputs(std::from_range, launch.inputs);
-  const int64_t rows = links_.back().rows.out;
-  for (Lines left = band(index); left.count() > 0;) {
-    const int64_t image_end = (left.first / rows + 1) * rows;
-    const Lines step{left.first, std::min({left.first + step_, left.last, image_end})};
-    left.first = step.last;
-    size_t operand = 0;
-    for (size_t link = 0; link < links_.size(); ++link) {
-      const bool is_last = link == scrolls.size();
-      const Lines fresh = is_last ? step : scrolls[link].advance(under(step, link));
-      void* const output = is_last ? launch.outputs[0] : scrolls[link].origin();
-      if (fresh.count() > 0 && only.value_or(link) == link) {
-        links_[link].routine(
-            {std::span(inputs).subspan(operand, links_[link].inputs), {&output, 1}}, fresh);
+  struct alignas(128) Progress {
+    std::atomic<size_t> next_step;
+  };
+  std::vector<Progress> progress(bands_.size());
+  parallel_for(std::ssize(bands_), 1, [&](size_t own, size_t /*last*/) {
+    Worker worker(*this, launch, own);
+    // A thread that is through with its own band helps with the others.
+    for (size_t turn = 0; turn < bands_.size(); ++turn) {
+      const size_t band = (own + turn) % bands_.size();
+      std::atomic<size_t>& next = progress[band].next_step;
+      for (size_t step = next++; step < bands_[band].size(); step = next++) {
+        worker.take(bands_[band][step], only);
       }
-      operand += links_[link].inputs;
-      if (!is_last) inputs[operand] = output;
     }
-  }
+  });
 }
 
 }  // namespace doppio
