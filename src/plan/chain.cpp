@@ -13,8 +13,10 @@ namespace {
 /// The lines that a thread holds at once should leave room for the filters in its level 2 cache.
 constexpr size_t kMostOwnBytes = size_t{192} << 10;
 
+}  // namespace
+
 /// The latest lines of a tensor.
-class Scroll {
+class Chain::Scroll {
  public:
   Scroll(std::byte* memory, size_t line_bytes)
       : memory_(memory), line_bytes_(static_cast<int64_t>(line_bytes)) {}
@@ -36,8 +38,6 @@ class Scroll {
   int64_t line_bytes_;
   Lines held_;
 };
-
-}  // namespace
 
 /// One thread's share of a run.
 class Chain::Worker {

@@ -32,6 +32,7 @@ class Chain {
   void run(const Launch& launch, std::optional<size_t> only = {}) const;
 
  private:
+  class Scroll;
   class Worker;
 
   /// The lines of a link's result that lie under these of the last one's.

@@ -81,7 +81,9 @@ void expect_all_match(const Candidates& candidates, const std::vector<Tensor*>& 
     const std::vector<float> output = run(*kernel, addresses, size);
     expect_near(output, expected);
     EXPECT_TRUE(output == run(*kernel, addresses, size));
-    if (kernel->run_lines) expect_near(run(*kernel, addresses, size, lines), expected);
+    if (kernel->run_lines) {
+      EXPECT_TRUE(output == run(*kernel, addresses, size, lines));
+    }
   }
 }
 

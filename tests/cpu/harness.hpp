@@ -26,7 +26,7 @@ struct Expected {
 };
 
 /// Every candidate must come within 1e-5 in relative L2 error, leave the output's gaps alone, and
-/// give the same bits when run again. One that can is also run on each of so many `lines` alone.
+/// give the same bits when run again. So must one that can be run on each of so many `lines` alone.
 void expect_all_match(const Candidates& candidates, const std::vector<Tensor*>& inputs,
                       const Expected& expected, int64_t lines = 0);
 

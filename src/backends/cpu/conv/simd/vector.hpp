@@ -132,10 +132,15 @@ DOPPIO_INLINE Vector largest(Vector a, Vector b, Vector c, Vector d) {
 }
 
 /// sum + a * b. In the build for bf16, each float of `a` and `b` is a pair, and both products
-/// count.
+/// count. Left to itself, GCC would not fuse the two in the smallest tiles, and a sum's last bits
+/// would depend on its tile.
 DOPPIO_INLINE Vector multiply_add(Vector sum, float a, Vector b) {
 #ifdef DOPPIO_BF16
   return _mm512_dpbf16_ps(sum, __m512bh(_mm512_set1_ps(a)), __m512bh(b));
+#elif defined(__AVX512F__)
+  return _mm512_fmadd_ps(_mm512_set1_ps(a), b, sum);
+#elif defined(__AVX2__)
+  return _mm256_fmadd_ps(_mm256_set1_ps(a), b, sum);
 #else
   return sum + a * b;
 #endif
