@@ -14,25 +14,27 @@ constexpr int max_rows(int vectors) {
 template <int kVectors>
 struct Cursor {
   /// Enough for two tiles to cover a whole panel. A single vector has no load to spare.
-  static constexpr int kFetches = kVectors >= 3 ? 2 : kVectors - 1;
+  static constexpr int kFetches = kVectors > 1 ? ceil_div(kVectors, 2 * kCacheLine / kLanes) : 0;
   const char* address;
   int64_t stride;
+  int tiles = 0;  ///< That have yet to move it.
 
   DOPPIO_INLINE void step() {
-    for (int i = 0; i < kFetches; ++i) prefetch(advance(address, stride));
+    for (int i = 0; i < kFetches; ++i, address += stride) prefetch(address);
   }
 };
 
-/// Spreads the fetching for the next job evenly over this one's tiles.
+/// Spreads the fetching for the next job over this one's tiles. Only the first few fetch b: that is
+/// slow enough for memory, and the others save instructions, which count on a shared core.
 template <int kVectors>
 class Prefetcher {
  public:
   DOPPIO_INLINE Prefetcher(const MultiplyJob& job, int tiles)
       : b{reinterpret_cast<const char*>(job.b), 0} {
-    const int fetches = tiles * job.depth * b.kFetches;
+    const int fetching = min(tiles, 10), fetches = fetching * job.depth * b.kFetches;
     if (job.next_b.length > 0 && fetches > 0) {
       b = {reinterpret_cast<const char*>(job.next_b.start),
-           4 * min<int64_t>(kCacheLine, ceil_div(job.next_b.length, fetches))};
+           4 * min<int64_t>(kCacheLine, ceil_div(job.next_b.length, fetches)), fetching};
     }
     for (const Stretches& next : job.next) {
       if (next.count > 0) pieces_[count_++] = {next, ceil_div(next.count, tiles)};
@@ -73,17 +75,7 @@ class Tile {
           bias ? load(bias + j * kLanes, j + 1 < kVectors ? kLanes : tail_) : Vector{};
       DOPPIO_UNROLLED for (int i = 0; i < kRows; ++i) sums_[i][j] = start;
     }
-    const float* b = job_.b;
-    for (const int64_t *k = job_.a_depth, *end = k + job_.depth; k != end; ++k, b += kWidth) {
-      Vector weights[kVectors];
-      DOPPIO_UNROLLED for (int j = 0; j < kVectors; ++j) weights[j] = load(b + j * kLanes);
-      DOPPIO_UNROLLED for (int i = 0; i < kRows; ++i) {
-        DOPPIO_UNROLLED for (int j = 0; j < kVectors; ++j) {
-          sums_[i][j] = multiply_add(sums_[i][j], a[i][*k], weights[j]);
-        }
-      }
-      next_b.step();
-    }
+    next_b.tiles-- > 0 ? add_terms(a, [&] { next_b.step(); }) : add_terms(a, [] {});
   }
 
   DOPPIO_INLINE void finish() {
@@ -108,6 +100,20 @@ class Tile {
 
  private:
   static constexpr int kWidth = kVectors * kLanes;
+
+  DOPPIO_INLINE void add_terms(const float* const (&a)[kRows], auto after_each) {
+    const float* b = job_.b;
+    for (const int64_t *k = job_.a_depth, *end = k + job_.depth; k != end; ++k, b += kWidth) {
+      Vector weights[kVectors];
+      DOPPIO_UNROLLED for (int j = 0; j < kVectors; ++j) weights[j] = load(b + j * kLanes);
+      DOPPIO_UNROLLED for (int i = 0; i < kRows; ++i) {
+        DOPPIO_UNROLLED for (int j = 0; j < kVectors; ++j) {
+          sums_[i][j] = multiply_add(sums_[i][j], a[i][*k], weights[j]);
+        }
+      }
+      after_each();
+    }
+  }
 
   DOPPIO_INLINE void add(auto row_address) {
     DOPPIO_UNROLLED for (int i = 0; i < kRows; ++i) {
