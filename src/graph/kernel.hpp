@@ -53,7 +53,7 @@ struct Kernel {
   std::optional<Packing> packing;
   /// Optional, for a planar convolution or pooling on the CPU. Computes some lines of one image on
   /// the calling thread, without a workspace. It touches only them and the input's lines under
-  /// them.
+  /// them, and gives the same bits as `run`.
   LineRoutine run_lines;
 };
 

@@ -128,7 +128,8 @@ Plan::Plan(Graph& graph, std::shared_ptr<Backend> backend, const PlanOptions& op
   if (backend_->is_host() && options.optimize) cut_batches(jobs);
   check_fits(graph, jobs, storage, backend_->capacity());
   jobs = choose_kernels(std::move(jobs), storage, tuner);
-  jobs = join_slices(join_bands(std::move(jobs), storage), storage);
+  if (backend_->is_host()) jobs = join_bands(std::move(jobs), storage);
+  jobs = join_slices(std::move(jobs), storage);
 
   const MemoryMap map = map_memory(jobs, storage, recycling_for(*backend_, options));
   if (!backend_->is_host()) add_waits(jobs, storage, map);
