@@ -9,38 +9,59 @@
 #include "core/parallel.hpp"
 
 namespace doppio::cpu {
+namespace {
+
+class Direct {
+ public:
+  Direct(const Pass& pass, Division division, Multiply multiply)
+      : pass_(pass),
+        patches_(pass),
+        multiplier_({.groups = pass.groups,
+                     .cols = pass.group_outputs(),
+                     .a_rows = patches_.corners(),
+                     .a_depth = patches_.elements(),
+                     .b_depth = pass.filter_elements(),
+                     .b_step = pass.filter.output,
+                     .c_rows = output_pixels(pass),
+                     .residual_rows = pass.has_residual ? pixels(pass, pass.unpooled()) : Offsets(),
+                     .a_group = pass.group_inputs(),
+                     .b_group = pass.filter.group},
+                    {.division = division, .packed = true, .multiply = multiply}) {}
+
+  size_t workspace() const { return patches_.workspace(); }
+  size_t packed_bytes() const { return multiplier_.packed_bytes(); }
+
+  void pack(const Launch& launch) const {
+    multiplier_.pack(launch.in<float>(0) + pass_.filter.start, launch.out<float>());
+  }
+
+  void run(const Launch& launch) const {
+    const float* x = patches_.prepare(launch.in<float>(0), static_cast<float*>(launch.workspace));
+    multiplier_.run(x, launch.in<float>(1), launch.out<float>() + pass_.out_start,
+                    pass_.epilogue(launch));
+  }
+
+  void run_lines(const Launch& launch, Lines lines) const {
+    const int64_t width = pass_.window.cols.out;
+    const float* x =
+        patches_.prepare(launch.in<float>(0), lines, thread_scratch(patches_.scratch_for(lines)));
+    multiplier_.run_rows(x, launch.in<float>(1), launch.out<float>() + pass_.out_start,
+                         pass_.epilogue(launch), lines.first * width, lines.count() * width);
+  }
+
+ private:
+  Pass pass_;
+  Patches patches_;
+  Multiplier multiplier_;
+};
+
+}  // namespace
 
 Kernel direct_convolution(const Pass& pass, Division division, Multiply multiply) {
-  const Patches patches(pass);
-  const auto multiplier = std::make_shared<const Multiplier>(
-      Product{.groups = pass.groups,
-              .cols = pass.group_outputs(),
-              .a_rows = patches.corners(),
-              .a_depth = patches.elements(),
-              .b_depth = pass.filter_elements(),
-              .b_step = pass.filter.output,
-              .c_rows = output_pixels(pass),
-              .residual_rows = pass.has_residual ? pixels(pass, pass.unpooled()) : Offsets(),
-              .a_group = pass.group_inputs(),
-              .b_group = pass.filter.group},
-      Multiplier::Options{.division = division, .packed = true, .multiply = multiply});
-  const auto run = [=](const Launch& launch) {
-    const float* x = patches.prepare(launch.in<float>(0), static_cast<float*>(launch.workspace));
-    multiplier->run(x, launch.in<float>(1), launch.out<float>() + pass.out_start,
-                    pass.epilogue(launch));
-  };
-  const auto pack = [=](const Launch& launch) {
-    multiplier->pack(launch.in<float>(0) + pass.filter.start, launch.out<float>());
-  };
-  const auto run_lines = [=](const Launch& launch, Lines lines) {
-    const int64_t width = pass.window.cols.out;
-    const float* x =
-        patches.prepare(launch.in<float>(0), lines, thread_scratch(patches.scratch_for(lines)));
-    multiplier->run_rows(x, launch.in<float>(1), launch.out<float>() + pass.out_start,
-                         pass.epilogue(launch), lines.first * width, lines.count() * width);
-  };
-  return {run, patches.workspace(), Kernel::Packing{1, multiplier->packed_bytes(), pack},
-          pass.has_plain_lines() ? run_lines : LineRoutine()};
+  const auto direct = std::make_shared<const Direct>(pass, division, multiply);
+  return {std::bind_front(&Direct::run, direct), direct->workspace(),
+          Kernel::Packing{1, direct->packed_bytes(), std::bind_front(&Direct::pack, direct)},
+          pass.has_plain_lines() ? std::bind_front(&Direct::run_lines, direct) : LineRoutine()};
 }
 
 Kernel direct_filter_gradient(const Pass& pass) {

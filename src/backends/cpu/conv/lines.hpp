@@ -12,9 +12,6 @@ inline int64_t output_lines(const Pass& pass) {
   return int64_t{pass.batch} * pass.window.depth.out * pass.window.rows.out;
 }
 
-/// Where a kernel may expect its tensors.
-enum class Distance : uint8_t { by_size, near };
-
 /// Calls visit(job, line, its offset in the output) for a range of the output's lines.
 void for_each_line(const Pass& pass, const float* x, const float* y, Lines range, Distance distance,
                    DepthwiseJob job, auto visit) {

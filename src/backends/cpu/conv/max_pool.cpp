@@ -67,7 +67,7 @@ void unpool_line(const Pass& pass, const Launch& launch, int64_t line) {
                                launch.out<float>() + line * pass.in().row);
 }
 
-Kernel unpooling(const Pass& pass, bool /*reads_taps*/) {
+Kernel unpooling(const Pass& pass) {
   return {[=](const Launch& launch) {
     const int64_t lines = int64_t{pass.batch} * pass.window.depth.in * pass.window.rows.in;
     parallel_for(lines, ceil_div(kPoolingGrain, pass.in().row), [&](int64_t first, int64_t last) {
@@ -76,14 +76,11 @@ Kernel unpooling(const Pass& pass, bool /*reads_taps*/) {
   }};
 }
 
-Candidates offer(Kernel (*build)(const Pass&, bool), const Window& window, const Tensor& x,
-                 const Tensor& y, const std::optional<Tensor>& taps) {
-  if (x.type != Type::f32 || x.shape.count() == 0 || y.shape.count() == 0 ||
-      (taps && taps->type != Type::u8) || window.cols.dilation != 1 ||
-      window.depth.size * window.rows.size > kMaxLines) {
-    return {};
-  }
-  return {{"lines", std::bind_front(build, pass_between(window, x, y), taps.has_value())}};
+bool goes_by_lines(const Window& window, const Tensor& x, const Tensor& y,
+                   const std::optional<Tensor>& taps) {
+  return x.type == Type::f32 && x.shape.count() > 0 && y.shape.count() > 0 &&
+         (!taps || taps->type == Type::u8) && window.cols.dilation == 1 &&
+         window.depth.size * window.rows.size <= kMaxLines;
 }
 
 }  // namespace
@@ -91,11 +88,16 @@ Candidates offer(Kernel (*build)(const Pass&, bool), const Window& window, const
 Candidates max_pool_candidates(const Task& task) {
   const auto* forward = std::get_if<op::Pool>(&task.op);
   if (forward && forward->kind == op::Pool::Kind::max && !task.outputs[2]) {
-    return offer(pooling, forward->window, *task.inputs[0], *task.outputs[0], task.outputs[1]);
+    const Tensor &x = *task.inputs[0], &y = *task.outputs[0];
+    if (!goes_by_lines(forward->window, x, y, task.outputs[1])) return {};
+    return {{"lines", std::bind_front(pooling, pass_between(forward->window, x, y),
+                                      task.outputs[1].has_value())}};
   }
   const auto* backward = std::get_if<op::PoolGradient>(&task.op);
   if (!backward || !task.inputs[1]) return {};
-  return offer(unpooling, backward->window, *task.outputs[0], *task.inputs[0], task.inputs[1]);
+  const Tensor &dx = *task.outputs[0], &dy = *task.inputs[0];
+  if (!goes_by_lines(backward->window, dx, dy, task.inputs[1])) return {};
+  return {{"lines", std::bind_front(unpooling, pass_between(backward->window, dx, dy))}};
 }
 
 }  // namespace doppio::cpu

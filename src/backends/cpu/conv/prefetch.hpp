@@ -14,6 +14,9 @@ inline constexpr int kCacheLine = 16;
 /// Whether a tensor of so many floats is likely to lie far enough away to be worth fetching.
 DOPPIO_INLINE bool is_distant(int64_t floats) { return floats > 512 << 10; }
 
+/// Where a kernel may expect its input and output: as `is_distant` says, or in its thread's cache.
+enum class Distance : uint8_t { by_size, near };
+
 /// Never faults, whatever the address.
 DOPPIO_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 

@@ -136,10 +136,10 @@ void Multiplier::prepare(const Operands& operands, int64_t task, int64_t index, 
   }
 }
 
-void Multiplier::look_ahead(const Step& step, bool nearby, MultiplyJob& job) const {
+void Multiplier::look_ahead(const Step& step, Distance distance, MultiplyJob& job) const {
   const MultiplyJob& next = step.job;
   if (options_.packed) job.next_b = {next.b, next.depth * padded(next.cols)};
-  if (nearby) return;
+  if (distance == Distance::near) return;
   if (distant_a_ && step.has_new_a && next.depth > 0) {
     if (product_.a_depth.is_dense()) {
       job.next[0] = {next.a + next.a_depth[0], next.a_rows, next.rows, next.depth};
@@ -177,7 +177,7 @@ void Multiplier::run_tasks(const Operands& operands, int64_t first, int64_t last
     // The task after the last is likely to be this thread's too.
     if (task < tasks) {
       prepare(operands, task, index, *next);
-      look_ahead(*next, operands.nearby, job);
+      look_ahead(*next, operands.distance, job);
     }
     if (!options_.packed) {
       job.b = step->packing.to = b_block;
@@ -197,7 +197,7 @@ void Multiplier::run(const float* a, const float* b, float* c, const Epilogue& e
 void Multiplier::run_rows(const float* a, const float* b, float* c, const Epilogue& epilogue,
                           int64_t first, int64_t count) const {
   const Partition blocks = Partition::by_size(count, kMaxRows, 4);
-  run_tasks({a, b, c, epilogue, blocks, first, true}, 0, count_tasks(blocks));
+  run_tasks({a, b, c, epilogue, blocks, first, Distance::near}, 0, count_tasks(blocks));
 }
 
 }  // namespace doppio::cpu

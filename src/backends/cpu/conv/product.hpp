@@ -57,7 +57,7 @@ class Multiplier {
     Epilogue epilogue;
     Partition blocks;  ///< Of the rows from `first_row` on.
     int64_t first_row = 0;
-    bool nearby = false;  ///< Only b is worth fetching ahead.
+    Distance distance = Distance::by_size;  ///< Of a and c.
   };
   struct Step;
 
@@ -66,7 +66,7 @@ class Multiplier {
                     int64_t* offsets, float* to) const;
   void prepare(const Operands& operands, int64_t task, int64_t index, Step& step) const;
   int64_t count_tasks(const Partition& blocks) const;
-  void look_ahead(const Step& next, bool nearby, MultiplyJob& job) const;
+  void look_ahead(const Step& next, Distance distance, MultiplyJob& job) const;
   void run_tasks(const Operands& operands, int64_t first, int64_t last) const;
 
   Product product_;

@@ -45,6 +45,10 @@ template <int kSize, int kStride, int kRun>
       for (int i = 0; i < job.line_count; ++i) {
         slide<kSize, kStride>(job, job.lines[i], first, c, sums);
       }
+      if (epilogue.residual) {
+        const float* from = epilogue.residual + int64_t{first} * job.channels + c;
+        DOPPIO_UNROLLED for (Vector& sum : sums) sum += load(advance(from, job.channels));
+      }
       activate(epilogue.activation, run);
       float* to = y + first * job.out_pitch + c;
       DOPPIO_UNROLLED for (const Vector& sum : sums) store(advance(to, job.out_pitch), sum);
@@ -65,7 +69,7 @@ bool try_sliding_depthwise(const DepthwiseJob& job, const Epilogue& epilogue, fl
   // The middle tap may not lie in the padding.
   if ((cols.size != 3 && cols.size != 5) || cols.stride > 2 || cols.dilation != 1 ||
       cols.source(0, cols.size / 2) < 0 || cols.source(cols.out - 1, cols.size / 2) >= cols.in ||
-      cols.out < kShortestRun || job.channels < kLanes || epilogue.residual) {
+      cols.out < kShortestRun || job.channels < kLanes) {
     return false;
   }
   using Routine = void (*)(const DepthwiseJob&, const Epilogue&, float*, int);
