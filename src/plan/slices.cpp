@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <map>
+#include <memory>
 #include <ranges>
 
 #include "core/parallel.hpp"
@@ -101,7 +102,7 @@ struct Binding {
 };
 
 struct Part {
-  Routine routine;
+  std::shared_ptr<const Routine> routine;  ///< The profile runs it too.
   std::vector<Binding> inputs, outputs;
   Binding workspace;
 };
@@ -120,7 +121,7 @@ Routine over_slices(std::vector<Part> parts, int64_t slices, int64_t threads, si
         for (const Part& part : parts) {
           inputs.assign_range(part.inputs | std::views::transform(address));
           outputs.assign_range(part.outputs | std::views::transform(address));
-          part.routine({inputs, outputs, address(part.workspace)});
+          (*part.routine)({inputs, outputs, address(part.workspace)});
         }
       }
     });
@@ -179,13 +180,14 @@ Job joined(std::span<Job> run, Storage& storage, const std::map<int, int>& all_u
     for (const auto& [place, y] : std::views::zip(job.outputs, job.task.outputs)) {
       part.outputs.push_back(bind(place, y, Binding::Base::output));
     }
-    if (job.parts.empty()) job.parts.push_back({std::move(job.entry), job.routine});
+    const auto all = std::make_shared<const Routine>(std::move(job.routine));
+    if (job.parts.empty()) job.parts.push_back({std::move(job.entry)});
     for (auto& [entry, routine] : job.parts) {
       entry.operations *= static_cast<double>(slices);
-      part.routine = std::move(routine);
+      part.routine = routine ? std::make_shared<const Routine>(std::move(routine)) : all;
       whole.parts.push_back({std::move(entry), over_slices({part}, slices, threads, own_bytes)});
     }
-    part.routine = std::move(job.routine);
+    part.routine = all;
     parts.push_back(std::move(part));
   }
   whole.routine = over_slices(std::move(parts), slices, threads, own_bytes);

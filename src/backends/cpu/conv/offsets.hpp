@@ -23,6 +23,9 @@ class Offsets {
   /// Whether they are 0, 1, 2 and so on.
   bool is_dense() const { return dense_; }
 
+  /// Whether they are 0, `stride`, twice that and so on, and many.
+  bool is_spaced_by(int64_t stride) const { return !ramp_.empty() && ramp_[1] == stride; }
+
   /// Returns `count` offsets from `first` on, in `buffer` unless they are stored already.
   const int64_t* list(int64_t first, int64_t count, int64_t* buffer) const;
   /// The same for at most kRamp offsets, which count from `base`. That may move, so that evenly

@@ -13,6 +13,8 @@ constexpr int kMaxDepth = 256;
 constexpr int kRowUnit = 24;
 /// Less work than so many multiply-adds is not worth handing to another thread.
 constexpr int64_t kGrain = 1 << 17;
+/// A b of so many floats stays in the level 2 cache.
+constexpr int64_t kSmallB = 64 << 10;
 
 }  // namespace
 
@@ -33,8 +35,12 @@ Multiplier::Multiplier(Product product, Options options)
 
   int64_t limit = kMaxRows;
   if (options.packed && options.division == Division::rows) {
-    // A block of a should stay in the level 2 cache while the panels pass.
-    limit = std::clamp<int64_t>((48 << 10) / std::max<int64_t>(depth, 1), 4 * kRowUnit, kMaxRows);
+    streams_a_ = is_distant(rows * depth) && depth * product_.cols <= kSmallB &&
+                 product_.cols > routines().lanes && product_.a_depth.is_dense() &&
+                 product_.a_rows.is_spaced_by(depth);
+    // The level 2 cache should keep a block of a while the panels pass, and what is streamed.
+    const int64_t floats = streams_a_ ? 24 << 10 : 48 << 10;
+    limit = std::clamp<int64_t>(floats / std::max<int64_t>(depth, 1), 4 * kRowUnit, kMaxRows);
   }
   const int64_t unit = rows > 8 * kMaxRows ? kRowUnit : 4;
   int64_t blocks = Partition::by_size(rows, limit, unit).count;
@@ -116,6 +122,11 @@ void Multiplier::prepare(const Operands& operands, int64_t task, int64_t index, 
   job = {.rows = rows, .cols = cols, .depth = depth, .a = operands.a + group * product_.a_group};
   job.a_rows = product_.a_rows.list(row, rows, step.a_rows, job.a);
   job.a_depth = product_.a_depth.list(k, depth, step.a_depth, job.a);
+  if (streams_a_ && operands.distance == Distance::by_size) {
+    const int64_t pitch = slices_.total, turn = panel * steps.count + index;
+    const int64_t share = ceil_div(blocks.length(block + 1) * pitch, panels_.count * steps.count);
+    job.stream = {operands.a + (row + rows) * pitch + turn * share, share};
+  }
   if (options_.packed) {
     job.b = operands.b + packed_offset(group, panel, k);
   } else {
@@ -138,9 +149,10 @@ void Multiplier::prepare(const Operands& operands, int64_t task, int64_t index, 
 
 void Multiplier::look_ahead(const Step& step, Distance distance, MultiplyJob& job) const {
   const MultiplyJob& next = step.job;
-  if (options_.packed) job.next_b = {next.b, next.depth * padded(next.cols)};
+  const bool has_stream = job.stream.length > 0;
+  if (options_.packed && !has_stream) job.stream = {next.b, next.depth * padded(next.cols)};
   if (distance == Distance::near) return;
-  if (distant_a_ && step.has_new_a && next.depth > 0) {
+  if (distant_a_ && !has_stream && step.has_new_a && next.depth > 0) {
     if (product_.a_depth.is_dense()) {
       job.next[0] = {next.a + next.a_depth[0], next.a_rows, next.rows, next.depth};
     } else if (product_.a_rows.is_dense()) {

@@ -73,6 +73,7 @@ class Multiplier {
   Options options_;
   Partition blocks_, panels_, slices_;
   bool distant_a_, distant_b_, distant_c_;
+  bool streams_a_ = false;  ///< Each step of a block fetches an equal share of the next block.
   std::vector<int64_t> b_cols_;
 };
 

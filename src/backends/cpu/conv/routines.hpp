@@ -42,8 +42,9 @@ struct MultiplyJob {
   const int64_t* c_rows;
   Epilogue epilogue;
   const int64_t* residual_rows = nullptr;
-  /// What the next job needs: its b if that is packed, and any other pieces.
-  Stretch next_b;
+  /// What later jobs need. The stream is fetched along with the arithmetic. The rest is fetched
+  /// between tiles, which stalls the core unless it is little.
+  Stretch stream;
   Stretches next[3];
 };
 

@@ -27,10 +27,7 @@ class WinogradConvolution {
         tiling_(pass, algorithm),
         blocks_(Partition::by_size(tiling_.count(), std::min(options.block, Tiling::kMaxTiles))),
         panels_(Partition::panels(pass.group_outputs(), blocks_.count * pass.groups)),
-        steps_(Partition::by_size(
-            pass.group_inputs(),
-            packed_ ? 128 * per_float_ : std::clamp(1024 / routines().panel, 32, 64),
-            routines().lanes)),
+        steps_(Partition::by_size(pass.group_inputs(), longest_step(), routines().lanes)),
         inputs_(algorithm, blocks_.size, steps_.size),
         filters_(algorithm, steps_.size / per_float_, panels_.size),
         input_rows_(progression(blocks_.size, inputs_.pitch / per_float_)),
@@ -86,6 +83,13 @@ class WinogradConvolution {
   struct Scratch {
     float *inputs, *products, *filters;
   };
+
+  /// A step passes over all the products once. A filter that is transformed on the way should stay
+  /// in the cache, but may as well take as much room as they do.
+  int64_t longest_step() const {
+    if (packed_) return 128 * per_float_;
+    return std::max<int64_t>(std::clamp(1024 / routines().panel, 32, 64), blocks_.size);
+  }
 
   int64_t first_output(const Task& task) const {
     return task.group * panels_.total + panels_.first(task.panel);
@@ -214,7 +218,7 @@ class WinogradConvolution {
         job.c = scratch.products + point * products.stride;
         job.partial = step > 0 ? job.c : nullptr;
         // Whichever of the two is not fresh in the cache.
-        job.next_b = packed_ ? Stretch{job.b + planes.stride, planes.stride}
+        job.stream = packed_ ? Stretch{job.b + planes.stride, planes.stride}
                              : Stretch{job.a + inputs_.stride, inputs_.stride};
         job.next[0] = next_weights.take(weight_share);
         job.next[1] = next_x.take(x_share);

@@ -131,7 +131,7 @@ class WinogradGradient {
                              .partial = adds ? sums : nullptr,
                              .c = sums,
                              .c_rows = c_rows[panel],
-                             .next_b = {sums + part.products.stride, part.products.stride},
+                             .stream = {sums + part.products.stride, part.products.stride},
                              .next = {next_x.take(x_share), next_dy.take(dy_share)}});
       }
     }

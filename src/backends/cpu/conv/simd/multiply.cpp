@@ -10,7 +10,7 @@ constexpr int max_rows(int vectors) {
   return min(8, (kRegisters - vectors - 1 - kForProducts) / vectors);
 }
 
-/// A place in the next job's b, which moves on with every step along the depth.
+/// A place in the job's stream, which moves on with every step along the depth.
 template <int kVectors>
 struct Cursor {
   /// Enough for two tiles to cover a whole panel. A single vector has no load to spare.
@@ -24,17 +24,18 @@ struct Cursor {
   }
 };
 
-/// Spreads the fetching for the next job over this one's tiles. Only the first few fetch b: that is
-/// slow enough for memory, and the others save instructions, which count on a shared core.
+/// Spreads the fetching for later jobs over this one's tiles. Only the first few fetch the stream,
+/// at a pace that memory can keep. The others save instructions, which count on a shared core.
 template <int kVectors>
 class Prefetcher {
  public:
   DOPPIO_INLINE Prefetcher(const MultiplyJob& job, int tiles)
-      : b{reinterpret_cast<const char*>(job.b), 0} {
-    const int fetching = min(tiles, 10), fetches = fetching * job.depth * b.kFetches;
-    if (job.next_b.length > 0 && fetches > 0) {
-      b = {reinterpret_cast<const char*>(job.next_b.start),
-           4 * min<int64_t>(kCacheLine, ceil_div(job.next_b.length, fetches)), fetching};
+      : stream{reinterpret_cast<const char*>(job.stream.start), 0} {
+    constexpr int kFetchesPerLine = 7;
+    const int per_tile = job.depth * stream.kFetches;
+    if (const int64_t floats = job.stream.length; floats > 0 && per_tile > 0) {
+      stream.tiles = min<int64_t>(tiles, ceil_div(floats * kFetchesPerLine, kCacheLine * per_tile));
+      stream.stride = 4 * min<int64_t>(kCacheLine, ceil_div(floats, stream.tiles * per_tile));
     }
     for (const Stretches& next : job.next) {
       if (next.count > 0) pieces_[count_++] = {next, ceil_div(next.count, tiles)};
@@ -45,7 +46,7 @@ class Prefetcher {
     for (int i = 0; i < count_; ++i) pieces_[i].left.take(pieces_[i].per_tile).fetch();
   }
 
-  Cursor<kVectors> b;
+  Cursor<kVectors> stream;
 
  private:
   struct {
@@ -62,7 +63,7 @@ class Tile {
   DOPPIO_INLINE Tile(const MultiplyJob& job, int row)
       : job_(job), row_(row), tail_(job.cols - (kVectors - 1) * kLanes) {}
 
-  DOPPIO_INLINE void accumulate(Cursor<kVectors>& next_b) {
+  DOPPIO_INLINE void accumulate(Cursor<kVectors>& stream) {
     const float* a[kRows];
     DOPPIO_UNROLLED for (int i = 0; i < kRows; ++i) {
       a[i] = job_.a + job_.a_rows[row_ + i];
@@ -75,7 +76,7 @@ class Tile {
           bias ? load(bias + j * kLanes, j + 1 < kVectors ? kLanes : tail_) : Vector{};
       DOPPIO_UNROLLED for (int i = 0; i < kRows; ++i) sums_[i][j] = start;
     }
-    next_b.tiles-- > 0 ? add_terms(a, [&] { next_b.step(); }) : add_terms(a, [] {});
+    stream.tiles-- > 0 ? add_terms(a, [&] { stream.step(); }) : add_terms(a, [] {});
   }
 
   DOPPIO_INLINE void finish() {
@@ -103,6 +104,8 @@ class Tile {
 
   DOPPIO_INLINE void add_terms(const float* const (&a)[kRows], auto after_each) {
     const float* b = job_.b;
+    // Unrolled by hand or any further, it makes GCC spill a sum.
+#pragma GCC unroll 4
     for (const int64_t *k = job_.a_depth, *end = k + job_.depth; k != end; ++k, b += kWidth) {
       Vector weights[kVectors];
       DOPPIO_UNROLLED for (int j = 0; j < kVectors; ++j) weights[j] = load(b + j * kLanes);
@@ -145,14 +148,14 @@ class Tile {
 template <int kRows, int kVectors>
 [[gnu::noinline, gnu::flatten]] void run_tiles(const MultiplyJob& job, int first, int count,
                                                Prefetcher<kVectors>& prefetcher) {
-  Cursor<kVectors> next_b = prefetcher.b;
+  Cursor<kVectors> stream = prefetcher.stream;
   for (int row = first; count > 0; --count, row += kRows) {
     prefetcher.before_tile();
     Tile<kRows, kVectors> tile(job, row);
-    tile.accumulate(next_b);
+    tile.accumulate(stream);
     tile.finish();
   }
-  prefetcher.b = next_b;
+  prefetcher.stream = stream;
 }
 
 /// Runs `count` tiles of `height` rows each.
