@@ -220,6 +220,16 @@ TEST_F(RandomConvolution, WinogradShapes) {
   });
 }
 
+TEST_F(RandomConvolution, WinogradVolumes) {
+  check_many(40, [&] {
+    const int size = draw(0, 2) ? 3 : 5, groups = draw(0, 3) ? 1 : 2;
+    const int inputs = draw(0, 5) ? draw(1, 20) : draw(130, 150);
+    const Sweep depth = draw(0, 1) ? draw_sweep(3, 1, 1, 3) : any_sweep(4);
+    return problem(draw(1, 2), groups * inputs, groups * draw(1, 30),
+                   {depth, draw_sweep(size, 1, 1, 5), draw_sweep(size, 1, 1, 5)}, groups);
+  });
+}
+
 TEST_F(RandomConvolution, WideGroups) {
   check_many(20, [&] {
     const int groups = draw(1, 2);

@@ -62,7 +62,7 @@ class Net:
         layers = re.findall(r"^layer \{.*?^\}\n", definition, re.MULTILINE | re.DOTALL)
         self.input = field(layers[0], "top")
         self.item = self.item or [int(dim) for dim in re.findall(r"dim: (\d+)", layers[0])][1:]
-        outside = {"Input", "Data", "SoftmaxWithLoss", "Accuracy", "Yolo"}
+        outside = {"Input", "Data", "SoftmaxWithLoss", "Accuracy", "Yolo", "DetectionOutput"}
         self.layers = [with_random_weights(x) for x in layers if field(x, "type") not in outside]
 
     def write(self, name: str, *parts: str) -> Path:
@@ -93,7 +93,9 @@ class Net:
         """A classifier gets a softmax loss, and any other net the mean square of its output."""
         data = self.source(self.input, [batch, *self.item], 'type: "gaussian"' if draws else "")
         freezing = re.compile(r"(?ms)^(  param \{.*?^  \}|    use_global_stats: \w+)\n")
-        layers = [freezing.sub("", x) for x in self.layers if field(x, "type") != "Softmax"]
+        layers = [freezing.sub("", x) for x in self.layers]
+        if field(layers[-1], "type") == "Softmax":
+            layers.pop()
         if draws:
             layers = [with_shift(x) for x in layers]
         summary = run(self.doppio, "summary", "--model", self.write("net.prototxt", data, *layers))

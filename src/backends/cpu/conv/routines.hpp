@@ -130,6 +130,7 @@ struct Winograd {
   Transform spread_input, spread_filter, spread_output;
   Transform collect_filter, collect_output;
 
+  DOPPIO_INLINE int taps() const { return size * size; }
   DOPPIO_INLINE int points() const { return (tile + size - 1) * (tile + size - 1); }
 };
 

@@ -25,40 +25,50 @@ Tiling::Tiling(const Pass& pass, const Winograd& algorithm)
       down_(ceil_div(pass.window.rows.out, tile_)),
       across_(ceil_div(pass.window.cols.out, tile_)) {}
 
-/// Calls visit(i, image, row, col) with the output position at which each tile starts.
+/// The output position at which a tile starts.
+struct Tiling::Corner {
+  int64_t image;
+  int z, row, col;
+
+  int64_t offset(const Strides& strides, int halve = 0) const {
+    return image * strides.image + z * strides.depth + (row >> halve) * strides.row +
+           (col >> halve) * strides.col;
+  }
+};
+
+/// Calls visit(i, corner) for each tile.
 void Tiling::for_each(int64_t first, int count, auto visit) const {
-  int64_t image = first / across_ / down_;
-  int row = first / across_ % down_, col = first % across_;
+  const int planes = pass_.window.depth.out;
+  int col = take_digit(first, across_), row = take_digit(first, down_),
+      z = take_digit(first, planes);
+  int64_t image = first;
+  const auto wraps = [](int& digit, int extent) {
+    return (digit = digit + 1 < extent ? digit + 1 : 0) == 0;
+  };
   for (int i = 0; i < count; ++i) {
-    visit(i, image, row * tile_, col * tile_);
-    if (++col < across_) continue;
-    col = 0;
-    if (++row < down_) continue;
-    row = 0;
-    ++image;
+    visit(i, Corner{image, z, row * tile_, col * tile_});
+    if (wraps(col, across_) && wraps(row, down_) && wraps(z, planes)) ++image;
   }
 }
 
-TransformJob Tiling::inputs(int64_t first, int count, Square* squares) const {
-  const Sweep &rows = pass_.window.rows, &cols = pass_.window.cols;
+TransformJob Tiling::inputs(int64_t first, int count, int sheet, Square* squares) const {
+  const auto& [depth, rows, cols] = pass_.window;
   const Strides in = pass_.in();
-  for_each(first, count, [&](int i, int64_t image, int row, int col) {
-    row -= rows.pad;
-    col -= cols.pad;
-    squares[i] = {.offset = image * in.image + row * in.row + col * in.col,
-                  .inside = overlap(tile_ + rows.size - 1, row, col, rows.in, cols.in)};
+  for_each(first, count, [&](int i, Corner out) {
+    const Corner at{out.image, depth.source(out.z, sheet), out.row - rows.pad, out.col - cols.pad};
+    const uint64_t inside = overlap(tile_ + rows.size - 1, at.row, at.col, rows.in, cols.in);
+    squares[i] = {.offset = at.offset(in), .inside = depth.inside(at.z) ? inside : 0};
   });
   return {.squares = squares, .count = count, .row = in.row, .col = in.col};
 }
 
 TransformJob Tiling::outputs(int64_t first, int count, Square* squares) const {
   const Strides out = pass_.out, residual = pass_.unpooled();
-  const int halve = pass_.pooled;
-  for_each(first, count, [&](int i, int64_t image, int row, int col) {
-    squares[i] = {.offset = pass_.out_start + image * out.image + (row >> halve) * out.row +
-                            (col >> halve) * out.col,
-                  .inside = overlap(tile_, row, col, pass_.window.rows.out, pass_.window.cols.out),
-                  .residual = image * residual.image + row * residual.row + col * residual.col};
+  const Window& window = pass_.window;
+  for_each(first, count, [&](int i, Corner at) {
+    squares[i] = {.offset = pass_.out_start + at.offset(out, pass_.pooled),
+                  .inside = overlap(tile_, at.row, at.col, window.rows.out, window.cols.out),
+                  .residual = at.offset(residual)};
   });
   return {.squares = squares,
           .count = count,
@@ -72,7 +82,7 @@ Stretches Tiling::new_inputs(int64_t first, int count, const float* x, int chann
                              int64_t* offsets) const {
   const Sweep &rows = pass_.window.rows, &cols = pass_.window.cols;
   const Strides in = pass_.in();
-  if (!is_distant(pass_.batch * in.image)) return {};
+  if (!pass_.window.is_planar() || !is_distant(pass_.batch * in.image)) return {};
   // The tiles above and to the left have brought in all but the bottom right corner.
   x += (rows.size - 1 - rows.pad) * in.row + (cols.size - 1 - cols.pad) * in.col;
   return pixels(first, count, x, in, 0, channels, offsets);
@@ -88,9 +98,8 @@ Stretches Tiling::pixels(int64_t first, int count, const float* base, const Stri
                          int halve, int channels, int64_t* offsets) const {
   const int side = tile_ >> halve, merged = channels == strides.col ? side : 1;
   int size = 0;
-  for_each(first, count, [&](int, int64_t image, int row, int col) {
-    const int64_t corner =
-        image * strides.image + (row >> halve) * strides.row + (col >> halve) * strides.col;
+  for_each(first, count, [&](int, Corner at) {
+    const int64_t corner = at.offset(strides, halve);
     for (int i = 0; i < side; ++i) {
       for (int j = 0; j < side; j += merged)
         offsets[size++] = corner + i * strides.row + j * strides.col;
@@ -99,9 +108,9 @@ Stretches Tiling::pixels(int64_t first, int count, const float* base, const Stri
   return {base, offsets, size, merged * channels};
 }
 
-TransformJob Tiling::filters(int count, int64_t pitch, Square* squares) const {
+TransformJob Tiling::filters(int count, int taps, int64_t pitch, Square* squares) const {
   const int size = pass_.window.rows.size;
-  for (int i = 0; i < count; ++i) squares[i] = {i * size * size * pitch, ~uint64_t{0}};
+  for (int i = 0; i < count; ++i) squares[i] = {i * taps * pitch, ~uint64_t{0}};
   return {.squares = squares, .count = count, .row = size * pitch, .col = pitch};
 }
 

@@ -4,7 +4,9 @@
 
 namespace doppio::cpu {
 
-/// The squares into which a Winograd algorithm cuts a pass's images.
+/// The squares into which a Winograd algorithm cuts a pass's images. A volume is cut plane by
+/// plane, and each of the filter's taps along the depth is a planar filter of its own, called a
+/// sheet.
 class Tiling {
  public:
   /// The most tiles that one job takes.
@@ -13,11 +15,11 @@ class Tiling {
 
   Tiling(const Pass& pass, const Winograd& algorithm);
 
-  int64_t count() const { return int64_t{pass_.batch} * down_ * across_; }
+  int64_t count() const { return int64_t{pass_.batch} * pass_.window.depth.out * down_ * across_; }
 
   /// Jobs over `count` tiles from `first` on, which they describe in `squares`. The caller adds the
   /// channels and the planes.
-  TransformJob inputs(int64_t first, int count, Square* squares) const;
+  TransformJob inputs(int64_t first, int count, int sheet, Square* squares) const;
   TransformJob outputs(int64_t first, int count, Square* squares) const;
   /// The pixels that those jobs are the first to touch, if they are worth prefetching. `offsets`
   /// has room for kMaxStretches.
@@ -25,10 +27,12 @@ class Tiling {
                        int64_t* offsets) const;
   Stretches new_outputs(int64_t first, int count, const float* y, int channels,
                         int64_t* offsets) const;
-  /// A job over `count` filters that lie [filter][tap], each tap `pitch` floats long.
-  TransformJob filters(int count, int64_t pitch, Square* squares) const;
+  /// A job over `count` sheets that start `taps` apart, each tap `pitch` floats long.
+  TransformJob filters(int count, int taps, int64_t pitch, Square* squares) const;
 
  private:
+  struct Corner;
+
   void for_each(int64_t first, int count, auto visit) const;
   Stretches pixels(int64_t first, int count, const float* base, const Strides& strides, int halve,
                    int channels, int64_t* offsets) const;

@@ -16,7 +16,8 @@ namespace {
 constexpr int kMaxTaps = 25;
 
 /// A task takes a block of tiles to one panel of the output channels, and adds up the input
-/// channels in steps. The transformed filter lies [group][panel][step][point][input][output].
+/// channels and the sheets in steps. The transformed filter lies
+/// [group][panel][step][point][input][output].
 class WinogradConvolution {
  public:
   WinogradConvolution(const Pass& pass, const Winograd& algorithm, WinogradOptions options)
@@ -27,21 +28,24 @@ class WinogradConvolution {
         tiling_(pass, algorithm),
         blocks_(Partition::by_size(tiling_.count(), std::min(options.block, Tiling::kMaxTiles))),
         panels_(Partition::panels(pass.group_outputs(), blocks_.count * pass.groups)),
-        steps_(Partition::by_size(pass.group_inputs(), longest_step(), routines().lanes)),
-        inputs_(algorithm, blocks_.size, steps_.size),
-        filters_(algorithm, steps_.size / per_float_, panels_.size),
+        bands_(Partition::by_size(pass.group_inputs(), longest_step(), routines().lanes)),
+        steps_(bands_.count * pass.window.depth.size),
+        inputs_(algorithm, blocks_.size, bands_.size),
+        filters_(algorithm, bands_.size / per_float_, panels_.size),
         input_rows_(progression(blocks_.size, inputs_.pitch / per_float_)),
-        input_depth_(progression(steps_.size, 1)),
+        input_depth_(progression(bands_.size, 1)),
         filter_rows_(progression(kMaxPanel, std::max(pass.filter.input, pass.filter.output))),
-        filter_elements_(pass.filter_elements()) {}
+        sheet_elements_({{pass.group_inputs(), pass.filter.input},
+                         {algorithm.size, pass.filter.row},
+                         {algorithm.size, pass.filter.col}}) {}
 
   size_t packed_bytes() const { return sizeof(float) * packed_offset(pass_.groups, 0, 0); }
 
   void pack(const float* filter, float* packed) const {
-    parallel_for(pass_.groups * panels_.count * steps_.count, 1, [&](int64_t first, int64_t last) {
+    parallel_for(pass_.groups * panels_.count * steps_, 1, [&](int64_t first, int64_t last) {
       for (int64_t task = first; task < last; ++task) {
         int64_t group = task;
-        const int64_t step = take_digit(group, steps_.count);
+        const int64_t step = take_digit(group, steps_);
         const int64_t panel = take_digit(group, panels_.count);
         float* const to = packed + packed_offset(group, panel, step);
         per_float_ == 1 ? spread_filter(filter, group, panel, step, to)
@@ -60,8 +64,7 @@ class WinogradConvolution {
     const int64_t first_serial = serials_issued.fetch_add(batches);
 
     // A step's inputs are rounded in place, so the last one needs its room in fp32.
-    const int64_t input_size =
-        round_up(input_offset(steps_.count - 1), kCacheLine) + inputs_.size();
+    const int64_t input_size = round_up(input_offset(steps_ - 1), kCacheLine) + inputs_.size();
     const int64_t product_size = Planes(algorithm_, blocks_.size, panels_.size).size();
     parallel_for(batches * panels_.count, 1, [&](int64_t first, int64_t last) {
       float* inputs = thread_scratch(input_size + product_size + (packed_ ? 0 : filters_.size()));
@@ -80,6 +83,11 @@ class WinogradConvolution {
   struct Task {
     int64_t block, group, panel;
   };
+  /// A band of input channels under one sheet.
+  struct Step {
+    int64_t first;
+    int inputs, sheet;
+  };
   struct Scratch {
     float *inputs, *products, *filters;
   };
@@ -91,6 +99,11 @@ class WinogradConvolution {
     return std::max<int64_t>(std::clamp(1024 / routines().panel, 32, 64), blocks_.size);
   }
 
+  Step step_at(int64_t index) const {
+    const int sheet = take_digit(index, pass_.window.depth.size);
+    return {bands_.first(index), static_cast<int>(bands_.length(index)), sheet};
+  }
+
   int64_t first_output(const Task& task) const {
     return task.group * panels_.total + panels_.first(task.panel);
   }
@@ -100,7 +113,7 @@ class WinogradConvolution {
   }
 
   int64_t packed_offset(int64_t group, int64_t panel, int64_t step) const {
-    return ((group * panels_.count + panel) * steps_.count + step) * filters_.size();
+    return ((group * panels_.count + panel) * steps_ + step) * filters_.size();
   }
 
   int64_t input_offset(int64_t step, int point = 0) const {
@@ -108,7 +121,7 @@ class WinogradConvolution {
   }
 
   Planes filter_planes(int64_t panel, int64_t step, int per_float = 1) const {
-    return {algorithm_, steps_.length(step) / per_float, panels_.length(panel)};
+    return {algorithm_, step_at(step).inputs / per_float, panels_.length(panel)};
   }
 
   const float* filter_start(const float* filter, int64_t group, int64_t panel) const {
@@ -124,20 +137,21 @@ class WinogradConvolution {
     int64_t offsets[kBatch * kMaxTaps];
     Square squares[kBatch];
     const Planes planes = filter_planes(panel, step);
-    const int taps = pass_.window.taps(), width = planes.pitch, inputs = steps_.length(step);
+    const auto [first_input, inputs, sheet] = step_at(step);
+    const int taps = algorithm_.taps(), width = planes.pitch;
     for (int done = 0; done < inputs; done += kBatch) {
       const int count = std::min(kBatch, inputs - done);
-      const int64_t first = (steps_.first(step) + done) * taps;
+      const int64_t first = (first_input + done) * taps;
       routines().gather({.rows = count * taps,
                          .cols = static_cast<int>(panels_.length(panel)),
-                         .from = filter_start(filter, group, panel),
-                         .row_offsets = filter_elements_.list(first, count * taps, offsets),
+                         .from = filter_start(filter, group, panel) + sheet * pass_.filter.depth,
+                         .row_offsets = sheet_elements_.list(first, count * taps, offsets),
                          .step = pass_.filter.output,
                          .to = staged,
                          .pitch = width,
                          .width = width});
-      algorithm_.spread_filter(planes.attach(tiling_.filters(count, width, squares), width), staged,
-                               to + done * width);
+      algorithm_.spread_filter(planes.attach(tiling_.filters(count, taps, width, squares), width),
+                               staged, to + done * width);
     }
   }
 
@@ -147,7 +161,7 @@ class WinogradConvolution {
     float* const spread = thread_scratch(whole.size());
     spread_filter(filter, group, panel, step, spread);
     for (int point = 0; point < whole.count; ++point) {
-      pair_rows(spread + point * whole.stride, steps_.length(step), whole.pitch,
+      pair_rows(spread + point * whole.stride, step_at(step).inputs, whole.pitch,
                 to + point * halved.stride);
     }
   }
@@ -156,8 +170,8 @@ class WinogradConvolution {
   /// and runs of outputs in a data gradient.
   Stretches weights(const float* filter, int64_t group, int64_t panel, int64_t step) const {
     const Pass::FilterView& view = pass_.filter;
-    const float* start = filter_start(filter, group, panel) + steps_.first(step) * view.input;
-    const int inputs = steps_.length(step), outputs = panels_.length(panel);
+    const float* start = filter_start(filter, group, panel) + step_at(step).first * view.input;
+    const int inputs = step_at(step).inputs, outputs = panels_.length(panel);
     const int taps = pass_.window.taps();
     if (view.output > view.input) return {start, filter_rows_.data(), outputs, inputs * taps};
     return {start, filter_rows_.data(), inputs, outputs * taps};
@@ -165,12 +179,15 @@ class WinogradConvolution {
 
   void spread_input(const Launch& launch, const Task& task, Scratch scratch) const {
     Square squares[Tiling::kMaxTiles];
-    const TransformJob job =
-        tiling_.inputs(blocks_.first(task.block), blocks_.length(task.block), squares);
-    const float* x = launch.in<float>(0) + task.group * steps_.total;
-    for (int64_t step = 0; step < steps_.count; ++step) {
+    TransformJob job;
+    const float* x = launch.in<float>(0) + task.group * bands_.total;
+    for (int64_t step = 0; step < steps_; ++step) {
+      const auto [first, inputs, sheet] = step_at(step);
+      if (step == 0 || pass_.window.depth.size > 1) {
+        job = tiling_.inputs(blocks_.first(task.block), blocks_.length(task.block), sheet, squares);
+      }
       float* const to = scratch.inputs + input_offset(step);
-      algorithm_.spread_input(inputs_.attach(job, steps_.length(step)), x + steps_.first(step), to);
+      algorithm_.spread_input(inputs_.attach(job, inputs), x + first, to);
       if (per_float_ == 2) routines().bf16->round(to, inputs_.size(), to);
     }
   }
@@ -195,12 +212,12 @@ class WinogradConvolution {
     Stretches next_x;
     if (panel + 1 == panels_.count && pass_.groups == 1) {
       next_x = tiling_.new_inputs(blocks_.first(block + 1), blocks_.length(block + 1),
-                                  launch.in<float>(0), steps_.total, x_offsets);
+                                  launch.in<float>(0), bands_.total, x_offsets);
     }
-    const int calls = steps_.count * products.count;
+    const int calls = steps_ * products.count;
     const int x_share = ceil_div(next_x.count, calls), y_share = ceil_div(next_y.count, calls);
 
-    for (int64_t step = 0; step < steps_.count; ++step) {
+    for (int64_t step = 0; step < steps_; ++step) {
       const Planes planes = filter_planes(panel, step, per_float_);
       const float* filters = scratch.filters;
       Stretches next_weights;
@@ -211,7 +228,7 @@ class WinogradConvolution {
         next_weights = weights(launch.in<float>(1), group, panel, step + 1);
       }
       const int weight_share = ceil_div(next_weights.count, products.count);
-      job.depth = steps_.length(step) / per_float_;
+      job.depth = step_at(step).inputs / per_float_;
       for (int point = 0; point < products.count; ++point) {
         job.a = scratch.inputs + input_offset(step, point);
         job.b = filters + point * planes.stride;
@@ -242,10 +259,11 @@ class WinogradConvolution {
   const bool packed_;
   const int per_float_;  ///< How many input channels the products find in the room of one float.
   const Tiling tiling_;
-  const Partition blocks_, panels_, steps_;
+  const Partition blocks_, panels_, bands_;
+  const int64_t steps_;
   const Planes inputs_, filters_;  ///< For one step.
   const std::vector<int64_t> input_rows_, input_depth_, filter_rows_;
-  const Offsets filter_elements_;
+  const Offsets sheet_elements_;
 };
 
 }  // namespace
@@ -254,7 +272,7 @@ bool suits_winograd(const Pass& pass, const Winograd& algorithm) {
   const auto fits = [&](const Sweep& sweep) {
     return sweep.size == algorithm.size && sweep.stride == 1 && sweep.dilation == 1;
   };
-  return pass.batch > 0 && pass.window.is_planar() && fits(pass.window.rows) &&
+  return pass.batch > 0 && pass.window.depth.size > 0 && fits(pass.window.rows) &&
          fits(pass.window.cols) && !(pass.pooled && algorithm.tile % 2 != 0);
 }
 

@@ -16,7 +16,8 @@ constexpr int kMaxPanels = kMaxPanel / 8;  // In a strip.
 constexpr int kBlock = 64;                 // In tiles.
 
 /// Transforms x and dy, sums their products over the tiles, and transforms the sums back once.
-/// A task owns a band of input channels and a strip of output channels, for a slice of the tiles.
+/// A task owns a band of input channels and a strip of output channels, for one sheet of the filter
+/// and a slice of the tiles.
 class WinogradGradient {
  public:
   WinogradGradient(const Pass& pass, const Winograd& algorithm)
@@ -25,7 +26,7 @@ class WinogradGradient {
         tiling_(pass, algorithm),
         bands_(Partition::by_size(pass.group_inputs(), kMaxTileBand, routines().lanes)),
         strips_(Partition::by_size(pass.group_outputs(), kMaxPanel, routines().panel)),
-        parts_(pass.groups * bands_.count * strips_.count),
+        parts_(pass.groups * pass.window.depth.size * bands_.count * strips_.count),
         slices_(Partition::by_count(tiling_.count(), ceil_div(2 * thread_count(), parts_))),
         sums_(pass, slices_.count) {}
 
@@ -43,7 +44,7 @@ class WinogradGradient {
   /// and the sums.
   struct Part {
     const float *x, *dy;
-    int rows;
+    int rows, sheet;
     Partition panels;
     Planes inputs, outputs, products;
     float* memory;
@@ -56,6 +57,7 @@ class WinogradGradient {
 
   void run_task(const Launch& launch, int64_t task) const {
     const int64_t strip = take_digit(task, strips_.count), band = take_digit(task, bands_.count);
+    const int sheet = take_digit(task, pass_.window.depth.size);
     const int64_t group = take_digit(task, pass_.groups), slice = task;
     const int rows = bands_.length(band);
     const int64_t output = group * strips_.total + strips_.first(strip);
@@ -64,6 +66,7 @@ class WinogradGradient {
     Part part{.x = launch.in<float>(0) + group * bands_.total + bands_.first(band),
               .dy = launch.in<float>(1) + output,
               .rows = rows,
+              .sheet = sheet,
               .panels = panels,
               .inputs = {algorithm_, blocks.size, rows},
               .outputs = {algorithm_, blocks.size, panels.size},
@@ -76,10 +79,12 @@ class WinogradGradient {
       multiply(part, first, blocks.length(block), blocks.length(block + 1), block > 0);
     }
 
+    const int taps = pass_.window.taps();
+    const int64_t weight = bands_.first(band) * taps + sheet * algorithm_.taps();
     float* const to = static_cast<float*>(launch.workspace) + slice * sums_.slice_size() +
-                      bands_.first(band) * pass_.window.taps() * pass_.out_channels + output;
+                      weight * pass_.out_channels + output;
     Square squares[kMaxTileBand];
-    const TransformJob job = tiling_.filters(rows, pass_.out_channels, squares);
+    const TransformJob job = tiling_.filters(rows, taps, pass_.out_channels, squares);
     for (int64_t panel = 0; panel < panels.count; ++panel) {
       algorithm_.collect_filter(narrowed(part.products, job, panels.length(panel)),
                                 part.sums(panel), to + panels.first(panel));
@@ -95,8 +100,8 @@ class WinogradGradient {
 
   void spread(const Part& part, int64_t first, int tiles) const {
     Square squares[Tiling::kMaxTiles];
-    algorithm_.spread_input(part.inputs.attach(tiling_.inputs(first, tiles, squares), part.rows),
-                            part.x, part.memory);
+    const TransformJob inputs = tiling_.inputs(first, tiles, part.sheet, squares);
+    algorithm_.spread_input(part.inputs.attach(inputs, part.rows), part.x, part.memory);
     const TransformJob job = tiling_.outputs(first, tiles, squares);
     for (int64_t panel = 0; panel < part.panels.count; ++panel) {
       algorithm_.spread_output(narrowed(part.outputs, job, part.panels.length(panel)),
