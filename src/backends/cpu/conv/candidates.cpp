@@ -80,9 +80,10 @@ class Estimates {
     return pass_.window.depth.size * algorithm.points() * inputs_ * out_vectors_;
   }
   double tile_work(const Winograd& algorithm, double share = 1) const {
-    const double per_sheet = 0.52 * share * inputs_ * out_vectors_ + 5 * in_vectors_;
-    const double per_point = pass_.window.depth.size * per_sheet + 4 * out_vectors_ + 4;
-    return Tiling(pass_, algorithm).count() * algorithm.points() * per_point;
+    const double per_point =
+        0.52 * share * inputs_ * out_vectors_ + 5 * in_vectors_ + 4 * out_vectors_ + 4;
+    const double sheets = pass_.window.depth.size;
+    return Tiling(pass_, algorithm).count() * sheets * algorithm.points() * per_point;
   }
 
   const Pass& pass_;
