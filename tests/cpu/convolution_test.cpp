@@ -214,9 +214,17 @@ TEST_F(RandomConvolution, Pointwise) {
 
 TEST_F(RandomConvolution, WinogradShapes) {
   check_many(60, [&] {
-    const int size = draw(0, 2) ? 3 : 5, groups = draw(0, 3) ? 1 : 2;
+    const int size = draw(0, 1) ? 3 : 2 * draw(2, 3) + 1, groups = draw(0, 3) ? 1 : 2;
     return problem(draw(1, 2), groups * draw(8, 24), groups * draw(8, 36),
                    {{}, draw_sweep(size, 1, 1, 11), draw_sweep(size, 1, 1, 11)}, groups);
+  });
+}
+
+TEST_F(RandomConvolution, DilatedWinograd) {
+  check_many(40, [&] {
+    const int size = draw(0, 3) ? 3 : 5;
+    const auto dilated = [&] { return draw_sweep(size, 1, draw(1, 6), 26); };
+    return problem(draw(1, 2), draw(1, 20), draw(1, 30), {{}, dilated(), dilated()});
   });
 }
 
@@ -293,6 +301,7 @@ TEST_F(RandomConvolution, AnyDepthwise) {
 }
 
 TEST(Convolution, SpansSeveralBlocksOfChannels) {
+  check(problem(1, 185, 40, square(sweep(9, 7, 1, 3))));
   check(problem(1, 272, 136, square(sweep(7, 3, 1, 1))));
   check(problem(1, 200, 300, square(sweep(17, 1))));
 }

@@ -134,7 +134,7 @@ struct Winograd {
   DOPPIO_INLINE int points() const { return (tile + size - 1) * (tile + size - 1); }
 };
 
-inline constexpr int kWinogradCount = 5;
+inline constexpr int kWinogradCount = 6;
 
 using Multiply = void (*)(const MultiplyJob&);
 

@@ -4,6 +4,10 @@
 
 namespace doppio::cpu {
 
+inline bool is_dilated(const Window& window) {
+  return window.rows.dilation > 1 || window.cols.dilation > 1;
+}
+
 /// The squares into which a Winograd algorithm cuts a pass's images. A volume is cut plane by
 /// plane, and each of the filter's taps along the depth is a planar filter of its own, called a
 /// sheet.
@@ -15,7 +19,9 @@ class Tiling {
 
   Tiling(const Pass& pass, const Winograd& algorithm);
 
-  int64_t count() const { return int64_t{pass_.batch} * pass_.window.depth.out * down_ * across_; }
+  int64_t count() const {
+    return int64_t{pass_.batch} * pass_.window.depth.out * std::ssize(rows_) * std::ssize(cols_);
+  }
 
   /// Jobs over `count` tiles from `first` on, which they describe in `squares`. The caller adds the
   /// channels and the planes.
@@ -38,7 +44,8 @@ class Tiling {
                    int channels, int64_t* offsets) const;
 
   Pass pass_;
-  int tile_, down_, across_;
+  int tile_;
+  std::vector<int> rows_, cols_;  ///< Of the output, at which tiles start.
 };
 
 /// One matrix for each point of the transformed domain.

@@ -13,7 +13,7 @@
 namespace doppio::cpu {
 namespace {
 
-constexpr int kMaxTaps = 25;
+constexpr int kMaxTaps = 49;
 
 /// A task takes a block of tiles to one panel of the output channels, and adds up the input
 /// channels and the sheets in steps. The transformed filter lies
@@ -270,10 +270,11 @@ class WinogradConvolution {
 
 bool suits_winograd(const Pass& pass, const Winograd& algorithm) {
   const auto fits = [&](const Sweep& sweep) {
-    return sweep.size == algorithm.size && sweep.stride == 1 && sweep.dilation == 1;
+    return sweep.size == algorithm.size && sweep.stride == 1;
   };
   return pass.batch > 0 && pass.window.depth.size > 0 && fits(pass.window.rows) &&
-         fits(pass.window.cols) && !(pass.pooled && algorithm.tile % 2 != 0);
+         fits(pass.window.cols) &&
+         !(pass.pooled && (algorithm.tile % 2 != 0 || is_dilated(pass.window)));
 }
 
 Kernel winograd_convolution(const Pass& pass, const Winograd& algorithm, WinogradOptions options) {

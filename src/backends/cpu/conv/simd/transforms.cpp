@@ -125,7 +125,8 @@ constexpr Winograd winograd() {
 
 }  // namespace
 
-constinit const Winograd kWinograds[kWinogradCount] = {
-    winograd<2, 3>(), winograd<3, 3>(), winograd<4, 3>(), winograd<2, 5>(), winograd<4, 5>()};
+constinit const Winograd kWinograds[kWinogradCount] = {winograd<2, 3>(), winograd<3, 3>(),
+                                                       winograd<4, 3>(), winograd<2, 5>(),
+                                                       winograd<4, 5>(), winograd<2, 7>()};
 
 }  // namespace doppio::cpu::DOPPIO_ISA
