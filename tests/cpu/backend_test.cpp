@@ -140,6 +140,14 @@ TEST_F(OwnKernel, SumsThePixelsOfABatchOrOfEachImage) {
   }
 }
 
+TEST_F(OwnKernel, SumsTheExponentialsOfEachPixel) {
+  for (int i = 0; i < 40 && !HasFailure(); ++i) {
+    const Tensor x = in_any_layout({draw(1, 3), 1 + extent(), draw(2, 9), draw(4, 40)});
+    const Tensor y{x.shape.with(1, 1)};
+    expect_as_portable("side by side", {op::Reduce{op::Reduce::Kind::exp_sum}, {x}, {y, y}}, 1e-4f);
+  }
+}
+
 TEST_F(OwnKernel, NormalizesAnyNumberOfChannels) {
   for (int i = 0; i < 20 && !HasFailure(); ++i) {
     const Tensor x{any_shape(), Type::f32, Layout::channels_last};
@@ -152,6 +160,14 @@ TEST_F(OwnKernel, PoolsTheFirstOfEqualMaxima) {
     return Task{op::Pool{window},
                 {image(in), std::nullopt},
                 {image(out), draw(0, 1) ? std::optional(taps) : std::nullopt, std::nullopt}};
+  });
+}
+
+TEST_F(OwnKernel, AveragesWindowsThatOverhang) {
+  check_pooling([&](Window window, const Shape& in, const Shape& out, const Tensor& /*taps*/) {
+    return Task{op::Pool{window, op::Pool::Kind::average},
+                {image(in), std::nullopt},
+                {image(out), std::nullopt, std::nullopt}};
   });
 }
 

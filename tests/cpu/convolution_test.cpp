@@ -292,6 +292,14 @@ TEST_F(RandomConvolution, CommonDepthwise) {
   });
 }
 
+TEST_F(RandomConvolution, DilatedDepthwise) {
+  check_many(80, [&] {
+    const int size = draw(0, 2) ? 3 : 5, dilation = draw(2, 6), channels = draw(8, 40);
+    const Sweep cols = sweep(size * dilation + draw(0, 60), size, 1, draw(0, size / 2 * dilation), dilation);
+    return problem(1, channels, channels, {{}, draw_sweep(size, 1, dilation, 3), cols}, channels);
+  });
+}
+
 TEST_F(RandomConvolution, AnyDepthwise) {
   check_many(80, [&] {
     const int channels = draw(2, 40), multiplier = draw(0, 2) ? 1 : draw(2, 3);

@@ -9,8 +9,9 @@
 #include "backends/cpu/blocks.hpp"
 #include "backends/cpu/column_sums.hpp"
 #include "backends/cpu/conv/candidates.hpp"
-#include "backends/cpu/conv/max_pool.hpp"
+#include "backends/cpu/conv/pool.hpp"
 #include "backends/cpu/conv/routines.hpp"
+#include "backends/cpu/exp_sums.hpp"
 #include "backends/cpu/lrn.hpp"
 #include "backends/cpu/portable.hpp"
 #include "core/parallel.hpp"
@@ -29,8 +30,8 @@ std::string processor_name() {
 }
 
 Candidates fast_candidates(const Task& task) {
-  for (const auto offer : {block_candidates, column_sum_candidates, lrn_candidates,
-                           max_pool_candidates, small_window_candidates}) {
+  for (const auto offer : {block_candidates, column_sum_candidates, exp_sum_candidates, lrn_candidates,
+                           pool_candidates, small_window_candidates}) {
     if (Candidates list = offer(task); !list.empty()) return list;
   }
   if (std::holds_alternative<op::Convolution>(task.op)) return convolutions(task.conv_problem());

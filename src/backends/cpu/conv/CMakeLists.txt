@@ -7,11 +7,11 @@ doppio_library(cpu_conv
     direct.cpp
     filter_sums.cpp
     matrix.cpp
-    max_pool.cpp
     offsets.cpp
     partition.cpp
     pass.cpp
     patches.cpp
+    pool.cpp
     product.cpp
     routines.cpp
     tiling.cpp

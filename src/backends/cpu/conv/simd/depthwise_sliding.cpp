@@ -8,16 +8,26 @@ namespace {
 
 constexpr int kShortestRun = 3, kLongestRun = 10;
 
+/// The outputs of a line that read the same inputs: all of them, but for a dilation.
+struct Phase {
+  DepthwiseJob job;  ///< As if there were no other outputs or inputs.
+  int64_t in_start;
+  Epilogue epilogue;
+  int64_t residual_pitch;
+  float* y;
+};
+
 /// Adds one input line's share to the outputs from `first` on, for the channels from `c` on.
 template <int kSize, int kStride, int kRun>
-DOPPIO_INLINE void slide(const DepthwiseJob& job, const DepthwiseJob::Line& line, int first, int c,
+DOPPIO_INLINE void slide(const Phase& phase, const DepthwiseJob::Line& line, int first, int c,
                          Vector (&sums)[kRun]) {
+  const DepthwiseJob& job = phase.job;
   constexpr int kInputs = (kRun - 1) * kStride + kSize;
   Vector weights[kSize];
   const float* filter = job.filter + line.tap * job.filter_pitch + c;
   DOPPIO_UNROLLED for (Vector& weight : weights) weight = load(advance(filter, job.filter_pitch));
   const int start = job.cols.source(first, 0);
-  const float* from = line.x + start * job.in_pitch + c;
+  const float* from = line.x + phase.in_start + start * job.in_pitch + c;
   DOPPIO_UNROLLED for (int i = 0; i < kInputs; ++i) {
     const float* address = advance(from, job.in_pitch);
     if (i < kSize / 2 && start + i < 0) continue;
@@ -31,8 +41,9 @@ DOPPIO_INLINE void slide(const DepthwiseJob& job, const DepthwiseJob::Line& line
 }
 
 template <int kSize, int kStride, int kRun>
-[[gnu::flatten, gnu::noinline]] void slide_runs(const DepthwiseJob job, const Epilogue epilogue,
-                                                float* y) {
+[[gnu::flatten, gnu::noinline]] void slide_runs(const Phase phase) {
+  const DepthwiseJob& job = phase.job;
+  const Epilogue& epilogue = phase.epilogue;
   LinePrefetcher prefetcher(job, ceil_div(job.cols.out, kRun) * ceil_div(job.channels, kLanes));
   for (int col = 0; col < job.cols.out; col += kRun) {
     for (int channel = 0; channel < job.channels; channel += kLanes) {
@@ -43,40 +54,59 @@ template <int kSize, int kStride, int kRun>
       const Vector bias = epilogue.bias ? load(epilogue.bias + c) : Vector{};
       DOPPIO_UNROLLED for (Vector& sum : sums) sum = bias;
       for (int i = 0; i < job.line_count; ++i) {
-        slide<kSize, kStride>(job, job.lines[i], first, c, sums);
+        slide<kSize, kStride>(phase, job.lines[i], first, c, sums);
       }
       if (epilogue.residual) {
-        const float* from = epilogue.residual + int64_t{first} * job.channels + c;
-        DOPPIO_UNROLLED for (Vector& sum : sums) sum += load(advance(from, job.channels));
+        const float* from = epilogue.residual + first * phase.residual_pitch + c;
+        DOPPIO_UNROLLED for (Vector& sum : sums) sum += load(advance(from, phase.residual_pitch));
       }
       activate(epilogue.activation, run);
-      float* to = y + first * job.out_pitch + c;
+      float* to = phase.y + first * job.out_pitch + c;
       DOPPIO_UNROLLED for (const Vector& sum : sums) store(advance(to, job.out_pitch), sum);
     }
   }
 }
 
 template <int kSize, int kStride, int kRun = kLongestRun>
-void slide_line(const DepthwiseJob& job, const Epilogue& epilogue, float* y, int run) {
-  if (run == kRun) return slide_runs<kSize, kStride, kRun>(job, epilogue, y);
-  if constexpr (kRun > kShortestRun) slide_line<kSize, kStride, kRun - 1>(job, epilogue, y, run);
+void slide_line(const Phase& phase, int run) {
+  if (run == kRun) return slide_runs<kSize, kStride, kRun>(phase);
+  if constexpr (kRun > kShortestRun) slide_line<kSize, kStride, kRun - 1>(phase, run);
+}
+
+void slide_line(const Phase& phase) {
+  using Routine = void (*)(const Phase&, int);
+  constexpr Routine kRoutines[2][2] = {{slide_line<3, 1>, slide_line<3, 2>},
+                                       {slide_line<5, 1>, slide_line<5, 2>}};
+  const Sweep& cols = phase.job.cols;
+  const int run = ceil_div(cols.out, ceil_div(cols.out, kLongestRun));
+  kRoutines[cols.size == 5][cols.stride - 1](phase, run);
 }
 
 }  // namespace
 
 bool try_sliding_depthwise(const DepthwiseJob& job, const Epilogue& epilogue, float* y) {
   const Sweep& cols = job.cols;
+  const int phases = cols.dilation;
   // The middle tap may not lie in the padding.
-  if ((cols.size != 3 && cols.size != 5) || cols.stride > 2 || cols.dilation != 1 ||
+  if ((cols.size != 3 && cols.size != 5) || cols.stride > (phases == 1 ? 2 : 1) ||
       cols.source(0, cols.size / 2) < 0 || cols.source(cols.out - 1, cols.size / 2) >= cols.in ||
-      cols.out < kShortestRun || job.channels < kLanes) {
+      cols.out < kShortestRun * phases || job.channels < kLanes) {
     return false;
   }
-  using Routine = void (*)(const DepthwiseJob&, const Epilogue&, float*, int);
-  constexpr Routine kRoutines[2][2] = {{slide_line<3, 1>, slide_line<3, 2>},
-                                       {slide_line<5, 1>, slide_line<5, 2>}};
-  const int run = ceil_div(cols.out, ceil_div(cols.out, kLongestRun));
-  kRoutines[cols.size == 5][cols.stride - 1](job, epilogue, y, run);
+  Phase phase{job, 0, epilogue, int64_t{job.channels} * phases, y};
+  phase.job.in_pitch *= phases;
+  phase.job.out_pitch *= phases;
+  for (int first = 0; first < phases; ++first) {
+    if (phases > 1) {
+      const int pad = ceil_div(max(cols.pad - first, 0), phases), start = cols.source(first, pad);
+      phase.job.cols = {ceil_div(cols.in - start, phases), ceil_div(cols.out - first, phases), cols.size, 1, pad};
+      phase.in_start = start * job.in_pitch;
+    }
+    slide_line(phase);
+    phase.job.next_x = phase.job.next_y = {};
+    phase.y += job.out_pitch;
+    if (epilogue.residual) phase.epilogue.residual += job.channels;
+  }
   return true;
 }
 

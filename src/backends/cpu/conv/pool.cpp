@@ -1,7 +1,9 @@
-#include "backends/cpu/conv/max_pool.hpp"
+#include "backends/cpu/conv/pool.hpp"
 
 #include "backends/cpu/conv/lines.hpp"
-#include "backends/portable/taps.hpp"
+#include "backends/cpu/conv/partition.hpp"
+#include "backends/cpu/conv/scratch.hpp"
+#include "backends/portable/pool.hpp"
 #include "core/parallel.hpp"
 
 namespace doppio::cpu {
@@ -21,26 +23,43 @@ Pass pass_between(const Window& window, const Tensor& x, const Tensor& y) {
                        .out_pitch = static_cast<int>(y.pitch())});
 }
 
-void pool_lines(const Pass& pass, const Launch& launch, Lines lines, Distance distance,
-                uint8_t* taps) {
+void take_maxima(const Pass& pass, const Launch& launch, Lines lines, Distance distance) {
   const int64_t line_size = pass.unpooled().row;
   float* const y = launch.out<float>();
+  uint8_t* const taps = launch.outputs.size() > 1 ? launch.out<uint8_t>(1) : nullptr;
   for_each_line(pass, launch.in<float>(0), y, lines, distance, {.out_pitch = pass.out.col},
                 [&](const DepthwiseJob& job, int64_t line, int64_t offset) {
                   routines().max_pool(job, y + offset, taps ? taps + line * line_size : nullptr);
                 });
 }
 
-Kernel pooling(const Pass& pass, bool gives_taps) {
+/// The sums are a depthwise convolution whose taps all share one row of ones.
+void take_averages(const Pass& pass, const Launch& launch, Lines lines, Distance distance) {
+  const Window& window = pass.window;
+  float* const y = launch.out<float>();
+  float* const ones = thread_scratch(padded(pass.groups));
+  std::fill_n(ones, padded(pass.groups), 1.f);
+  const auto average = [&](const DepthwiseJob& job, int64_t line, int64_t offset) {
+    routines().depthwise(job, {}, y + offset);
+    portable::PixelWalk::Spot at{.row = static_cast<int>(take_digit(line, window.rows.out))};
+    at.depth = static_cast<int>(take_digit(line, window.depth.out));
+    for (float* sums = y + offset; at.col < window.cols.out; ++at.col, sums += pass.out.col) {
+      const float weight = portable::average_weight(window, at);
+      for (float& sum : std::span(sums, pass.groups)) sum *= weight;
+    }
+  };
+  for_each_line(pass, launch.in<float>(0), y, lines, distance,
+                {.out_pitch = pass.out.col, .filter = ones, .filter_pitch = 0}, average);
+}
+
+Kernel pooling(const Pass& pass, op::Pool::Kind kind, bool gives_taps) {
+  const auto take = kind == op::Pool::Kind::max ? take_maxima : take_averages;
   const auto run = [=](const Launch& launch) {
     parallel_for(output_lines(pass), ceil_div(kPoolingGrain, pass.unpooled().row),
-                 [&](int64_t first, int64_t last) {
-                   pool_lines(pass, launch, {first, last}, Distance::by_size,
-                              launch.out<uint8_t>(1));
-                 });
+                 [&](int64_t first, int64_t last) { take(pass, launch, {first, last}, Distance::by_size); });
   };
   const auto run_lines = [=](const Launch& launch, Lines lines) {
-    pool_lines(pass, launch, lines, Distance::near, nullptr);
+    take(pass, launch, lines, Distance::near);
   };
   return {.run = run,
           .run_lines = pass.has_plain_lines() && !gives_taps ? run_lines : LineRoutine()};
@@ -85,13 +104,14 @@ bool goes_by_lines(const Window& window, const Tensor& x, const Tensor& y,
 
 }  // namespace
 
-Candidates max_pool_candidates(const Task& task) {
+Candidates pool_candidates(const Task& task) {
   const auto* forward = std::get_if<op::Pool>(&task.op);
-  if (forward && forward->kind == op::Pool::Kind::max && !task.outputs[2]) {
+  using enum op::Pool::Kind;
+  if (forward && (forward->kind == max || forward->kind == average) && !task.outputs[2]) {
     const Tensor &x = *task.inputs[0], &y = *task.outputs[0];
     if (!goes_by_lines(forward->window, x, y, task.outputs[1])) return {};
     return {{"lines", std::bind_front(pooling, pass_between(forward->window, x, y),
-                                      task.outputs[1].has_value())}};
+                                      forward->kind, task.outputs[1].has_value())}};
   }
   const auto* backward = std::get_if<op::PoolGradient>(&task.op);
   if (!backward || !task.inputs[1]) return {};
