@@ -286,7 +286,8 @@ TEST_F(RandomConvolution, Amx) {
 
 TEST_F(RandomConvolution, CommonDepthwise) {
   check_many(80, [&] {
-    const int size = draw(0, 2) ? 3 : 5, stride = draw(1, 2), channels = draw(2, 50);
+    const int size = draw(0, 2) ? 3 : 5, stride = draw(1, 2);
+    const int channels = draw(0, 2) ? draw(2, 50) : 128;
     return problem(draw(1, 2), channels, channels,
                    {{}, draw_sweep(size, stride, 1, 9), draw_sweep(size, stride, 1, 40)}, channels);
   });
@@ -295,7 +296,8 @@ TEST_F(RandomConvolution, CommonDepthwise) {
 TEST_F(RandomConvolution, DilatedDepthwise) {
   check_many(80, [&] {
     const int size = draw(0, 2) ? 3 : 5, dilation = draw(2, 6), channels = draw(8, 40);
-    const Sweep cols = sweep(size * dilation + draw(0, 60), size, 1, draw(0, size / 2 * dilation), dilation);
+    const Sweep cols =
+        sweep(size * dilation + draw(0, 60), size, 1, draw(0, size / 2 * dilation), dilation);
     return problem(1, channels, channels, {{}, draw_sweep(size, 1, dilation, 3), cols}, channels);
   });
 }

@@ -6,7 +6,7 @@
 namespace doppio::cpu::DOPPIO_ISA {
 namespace {
 
-constexpr int kShortestRun = 3, kLongestRun = 10;
+constexpr int kShortestRun = 3, kMostSums = 10;
 
 /// The outputs of a line that read the same inputs: all of them, but for a dilation.
 struct Phase {
@@ -40,46 +40,68 @@ DOPPIO_INLINE void slide(const Phase& phase, const DepthwiseJob::Line& line, int
   }
 }
 
-template <int kSize, int kStride, int kRun>
+/// Takes kVectors of channels side by side.
+template <int kSize, int kStride, int kVectors, int kRun>
 [[gnu::flatten, gnu::noinline]] void slide_runs(const Phase phase) {
+  constexpr int kWidth = kVectors * kLanes;
   const DepthwiseJob& job = phase.job;
   const Epilogue& epilogue = phase.epilogue;
-  LinePrefetcher prefetcher(job, ceil_div(job.cols.out, kRun) * ceil_div(job.channels, kLanes));
+  LinePrefetcher prefetcher(job, ceil_div(job.cols.out, kRun) * ceil_div(job.channels, kWidth));
   for (int col = 0; col < job.cols.out; col += kRun) {
-    for (int channel = 0; channel < job.channels; channel += kLanes) {
-      const int first = min(col, job.cols.out - kRun), c = min(channel, job.channels - kLanes);
+    for (int channel = 0; channel < job.channels; channel += kWidth) {
+      const int first = min(col, job.cols.out - kRun), c = min(channel, job.channels - kWidth);
       prefetcher.before_part();
-      Vector run[1][kRun];
-      auto& [sums] = run;
-      const Vector bias = epilogue.bias ? load(epilogue.bias + c) : Vector{};
-      DOPPIO_UNROLLED for (Vector& sum : sums) sum = bias;
+      Vector sums[kVectors][kRun];
+      DOPPIO_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        const Vector bias = epilogue.bias ? load(epilogue.bias + c + v * kLanes) : Vector{};
+        DOPPIO_UNROLLED for (Vector& sum : sums[v]) sum = bias;
+      }
       for (int i = 0; i < job.line_count; ++i) {
-        slide<kSize, kStride>(phase, job.lines[i], first, c, sums);
+        DOPPIO_UNROLLED for (int v = 0; v < kVectors; ++v) {
+          slide<kSize, kStride>(phase, job.lines[i], first, c + v * kLanes, sums[v]);
+        }
       }
+      const auto for_each_sum = [&](auto* start, int64_t pitch, auto visit) {
+        start += first * pitch + c;
+        DOPPIO_UNROLLED for (int i = 0; i < kRun; ++i) {
+          auto* pixel = advance(start, pitch);
+          DOPPIO_UNROLLED for (int v = 0; v < kVectors; ++v) visit(sums[v][i], pixel + v * kLanes);
+        }
+      };
       if (epilogue.residual) {
-        const float* from = epilogue.residual + first * phase.residual_pitch + c;
-        DOPPIO_UNROLLED for (Vector& sum : sums) sum += load(advance(from, phase.residual_pitch));
+        for_each_sum(epilogue.residual, phase.residual_pitch,
+                     [](Vector& sum, const float* from) { sum += load(from); });
       }
-      activate(epilogue.activation, run);
-      float* to = phase.y + first * job.out_pitch + c;
-      DOPPIO_UNROLLED for (const Vector& sum : sums) store(advance(to, job.out_pitch), sum);
+      activate(epilogue.activation, sums);
+      for_each_sum(phase.y, job.out_pitch, [](Vector sum, float* to) { store(to, sum); });
     }
   }
 }
 
-template <int kSize, int kStride, int kRun = kLongestRun>
+template <int kSize, int kStride, int kVectors, int kRun = kMostSums / kVectors>
 void slide_line(const Phase& phase, int run) {
-  if (run == kRun) return slide_runs<kSize, kStride, kRun>(phase);
-  if constexpr (kRun > kShortestRun) slide_line<kSize, kStride, kRun - 1>(phase, run);
+  if (run == kRun) return slide_runs<kSize, kStride, kVectors, kRun>(phase);
+  if constexpr (kRun > kShortestRun) slide_line<kSize, kStride, kVectors, kRun - 1>(phase, run);
 }
 
+template <int kVectors>
 void slide_line(const Phase& phase) {
   using Routine = void (*)(const Phase&, int);
-  constexpr Routine kRoutines[2][2] = {{slide_line<3, 1>, slide_line<3, 2>},
-                                       {slide_line<5, 1>, slide_line<5, 2>}};
+  constexpr Routine kRoutines[2][2] = {{slide_line<3, 1, kVectors>, slide_line<3, 2, kVectors>},
+                                       {slide_line<5, 1, kVectors>, slide_line<5, 2, kVectors>}};
   const Sweep& cols = phase.job.cols;
-  const int run = ceil_div(cols.out, ceil_div(cols.out, kLongestRun));
+  const int run = ceil_div(cols.out, ceil_div(cols.out, kMostSums / kVectors));
   kRoutines[cols.size == 5][cols.stride - 1](phase, run);
+}
+
+/// Pixels a large power of two apart evict each other from the cache, so a vector that is half a
+/// cache line had better take the other half along.
+void slide_line(const Phase& phase) {
+  if constexpr (2 * kLanes == kCacheLine) {
+    const DepthwiseJob& job = phase.job;
+    if (job.in_pitch % 128 == 0 && job.channels >= kCacheLine) return slide_line<2>(phase);
+  }
+  slide_line<1>(phase);
 }
 
 }  // namespace
@@ -99,7 +121,8 @@ bool try_sliding_depthwise(const DepthwiseJob& job, const Epilogue& epilogue, fl
   for (int first = 0; first < phases; ++first) {
     if (phases > 1) {
       const int pad = ceil_div(max(cols.pad - first, 0), phases), start = cols.source(first, pad);
-      phase.job.cols = {ceil_div(cols.in - start, phases), ceil_div(cols.out - first, phases), cols.size, 1, pad};
+      phase.job.cols = {ceil_div(cols.in - start, phases), ceil_div(cols.out - first, phases),
+                        cols.size, 1, pad};
       phase.in_start = start * job.in_pitch;
     }
     slide_line(phase);
