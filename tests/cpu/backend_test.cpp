@@ -151,7 +151,9 @@ TEST_F(OwnKernel, SumsTheExponentialsOfEachPixel) {
 TEST_F(OwnKernel, NormalizesAnyNumberOfChannels) {
   for (int i = 0; i < 20 && !HasFailure(); ++i) {
     const Tensor x{any_shape(), Type::f32, Layout::channels_last};
-    expect_as_portable("pixels", {op::Lrn{5, 0.1f, 0.75f, 2}, {x}, {x}}, 1e-5f);
+    const op::Lrn lrn{5, 0.1f, 0.75f, 2};
+    expect_as_portable("pixels", {lrn, {x}, {x}}, 1e-5f);
+    expect_as_portable("pixels", {op::LrnGradient{lrn}, {x, x}, {x}}, 1e-5f);
   }
 }
 

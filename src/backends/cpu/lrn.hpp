@@ -5,7 +5,7 @@
 
 namespace doppio::cpu {
 
-/// For LRN over five channels with a beta of 0.75. Empty for any other task.
+/// For LRN over five channels with a beta of 0.75, and its gradient. Empty for any other task.
 Candidates lrn_candidates(const Task& task);
 
 }  // namespace doppio::cpu

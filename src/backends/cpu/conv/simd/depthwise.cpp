@@ -65,40 +65,58 @@ DOPPIO_INLINE void convolve_run(const DepthwiseJob& job, const Epilogue& epilogu
   }
 }
 
+/// Adds the products of `count` pixels to `sum`, for kVectors of channels. Four sums are under way
+/// at any time.
+template <int kVectors>
+DOPPIO_INLINE void add_products(const float* x, int64_t x_step, const float* dy, int64_t dy_step,
+                                int count, int lanes, float* sum) {
+  constexpr int kParts = 4 / kVectors;
+  Vector parts[kParts][kVectors] = {};
+  const auto add = [&](Vector(&part)[kVectors]) {
+    const float *a = advance(x, x_step), *b = advance(dy, dy_step);
+    DOPPIO_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      part[v] += load(a + v * kLanes, lanes) * load(b + v * kLanes, lanes);
+    }
+  };
+  for (; count >= kParts; count -= kParts) {
+    DOPPIO_UNROLLED for (auto& part : parts) add(part);
+  }
+  for (; count > 0; --count) add(parts[0]);
+  DOPPIO_UNROLLED for (int v = 0; v < kVectors; ++v, sum += kLanes) {
+    DOPPIO_UNROLLED for (int i = 1; i < kParts; ++i) parts[0][v] += parts[i][v];
+    store(sum, load(sum, lanes) + parts[0][v], lanes);
+  }
+}
+
 }  // namespace
 
 void depthwise(const DepthwiseJob& job, const Epilogue& epilogue, float* y) {
   if (!try_sliding_depthwise(job, epilogue, y)) convolve_line(job, epilogue, y);
 }
 
-void depthwise_gradient(const DepthwiseJob& job, const float* dy, float* sums) {
+[[gnu::flatten]] void depthwise_gradient(const DepthwiseJob& shared, const float* dy, float* sums) {
+  constexpr int kWide = 4 * kLanes;
+  const DepthwiseJob job = shared;
   const Sweep& cols = job.cols;
   const int64_t x_step = cols.stride * job.in_pitch, dy_step = job.out_pitch;
-  LinePrefetcher prefetcher(job,
-                            cols.size * ceil_div(job.channels, kLanes) * max(job.line_count, 1));
+  const int parts = job.channels / kWide + ceil_div(job.channels % kWide, kLanes);
+  LinePrefetcher prefetcher(job, cols.size * parts * max(job.line_count, 1));
   for (int tap = 0; tap < cols.size; ++tap) {
     // The outputs whose tap lies on the input.
     const int start = cols.source(0, tap);
     const int first = ceil_div(max(-start, 0), cols.stride);
-    const int last = min(ceil_div(max(cols.in - start, 0), cols.stride), cols.out);
-    for (int c = 0; c < job.channels; c += kLanes) {
-      const int lanes = job.channels - c;
+    const int count = min(ceil_div(max(cols.in - start, 0), cols.stride), cols.out) - first;
+    for (int c = 0; c < job.channels;) {
+      const bool is_wide = c + kWide <= job.channels;
       for (const DepthwiseJob::Line* line = job.lines; line != job.lines + job.line_count; ++line) {
         prefetcher.before_part();
         const float* x = line->x + cols.source(first, tap) * job.in_pitch + c;
         const float* g = dy + first * dy_step + c;
-        const auto term = [&] {
-          return load(advance(x, x_step), lanes) * load(advance(g, dy_step), lanes);
-        };
-        Vector parts[4] = {};
-        int left = last - first;
-        for (; left >= 4; left -= 4) {
-          DOPPIO_UNROLLED for (Vector& part : parts) part += term();
-        }
-        for (; left > 0; --left) parts[0] += term();
         float* sum = sums + (line->tap + tap) * job.filter_pitch + c;
-        store(sum, load(sum, lanes) + ((parts[0] + parts[1]) + (parts[2] + parts[3])), lanes);
+        is_wide ? add_products<4>(x, x_step, g, dy_step, count, kLanes, sum)
+                : add_products<1>(x, x_step, g, dy_step, count, job.channels - c, sum);
       }
+      c += is_wide ? kWide : kLanes;
     }
   }
 }
