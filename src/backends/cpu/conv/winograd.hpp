@@ -4,7 +4,7 @@
 
 /// Winograd's minimal filtering: tiles and filters are transformed so that their convolution is one
 /// matrix product for each point of the transformed domain, with up to four times fewer
-/// multiplications for 3x3 filters and six times fewer for 5x5 ones.
+/// multiplications for 3x3 filters, six times for 5x5 ones and three times for 7x7 ones.
 namespace doppio::cpu {
 
 bool suits_winograd(const Pass& pass, const Winograd& algorithm);
