@@ -30,8 +30,8 @@ std::string processor_name() {
 }
 
 Candidates fast_candidates(const Task& task) {
-  for (const auto offer : {block_candidates, column_sum_candidates, exp_sum_candidates, lrn_candidates,
-                           pool_candidates, small_window_candidates}) {
+  for (const auto offer : {block_candidates, column_sum_candidates, exp_sum_candidates,
+                           lrn_candidates, pool_candidates, small_window_candidates}) {
     if (Candidates list = offer(task); !list.empty()) return list;
   }
   if (std::holds_alternative<op::Convolution>(task.op)) return convolutions(task.conv_problem());

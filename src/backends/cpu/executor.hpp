@@ -16,13 +16,15 @@
 #define DOPPIO_PER_INSTRUCTION_SET __attribute__((flatten))
 #endif
 
-// glibc 2.35 has vector versions of these, but says so only under -ffast-math.
+// glibc has vector versions of these, but says so only under -ffast-math.
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
 extern "C" {
 [[gnu::simd("notinbranch")]] float expf(float) noexcept;
+#if __GLIBC_PREREQ(2, 35)
 [[gnu::simd("notinbranch")]] float expm1f(float) noexcept;
 [[gnu::simd("notinbranch")]] float log1pf(float) noexcept;
 [[gnu::simd("notinbranch")]] float tanhf(float) noexcept;
+#endif
 }
 #endif
 

@@ -5,7 +5,7 @@
 
 namespace doppio::cpu {
 
-/// For the peaks and totals of many softmaxes, such as one for each pixel. Empty for any other task.
+/// For the peaks and totals of many softmaxes, as of an image's pixels. Empty for any other task.
 Candidates exp_sum_candidates(const Task& task);
 
 }  // namespace doppio::cpu

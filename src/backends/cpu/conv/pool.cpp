@@ -55,8 +55,9 @@ void take_averages(const Pass& pass, const Launch& launch, Lines lines, Distance
 Kernel pooling(const Pass& pass, op::Pool::Kind kind, bool gives_taps) {
   const auto take = kind == op::Pool::Kind::max ? take_maxima : take_averages;
   const auto run = [=](const Launch& launch) {
-    parallel_for(output_lines(pass), ceil_div(kPoolingGrain, pass.unpooled().row),
-                 [&](int64_t first, int64_t last) { take(pass, launch, {first, last}, Distance::by_size); });
+    parallel_for(
+        output_lines(pass), ceil_div(kPoolingGrain, pass.unpooled().row),
+        [&](int64_t first, int64_t last) { take(pass, launch, {first, last}, Distance::by_size); });
   };
   const auto run_lines = [=](const Launch& launch, Lines lines) {
     take(pass, launch, lines, Distance::near);
@@ -110,8 +111,8 @@ Candidates pool_candidates(const Task& task) {
   if (forward && (forward->kind == max || forward->kind == average) && !task.outputs[2]) {
     const Tensor &x = *task.inputs[0], &y = *task.outputs[0];
     if (!goes_by_lines(forward->window, x, y, task.outputs[1])) return {};
-    return {{"lines", std::bind_front(pooling, pass_between(forward->window, x, y),
-                                      forward->kind, task.outputs[1].has_value())}};
+    return {{"lines", std::bind_front(pooling, pass_between(forward->window, x, y), forward->kind,
+                                      task.outputs[1].has_value())}};
   }
   const auto* backward = std::get_if<op::PoolGradient>(&task.op);
   if (!backward || !task.inputs[1]) return {};
