@@ -104,7 +104,7 @@ class Tile {
 
   DOPPIO_INLINE void add_terms(const float* const (&a)[kRows], auto after_each) {
     const float* b = job_.b;
-    // Unrolled by hand or any further, it makes GCC spill a sum.
+    // Fewer instructions count on a shared core. Unrolling by hand would make GCC spill a sum.
 #pragma GCC unroll 4
     for (const int64_t *k = job_.a_depth, *end = k + job_.depth; k != end; ++k, b += kWidth) {
       Vector weights[kVectors];
