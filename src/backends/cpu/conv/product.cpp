@@ -32,10 +32,11 @@ Multiplier::Multiplier(Product product, Options options)
   const int64_t rows = product_.a_rows.size(), depth = product_.a_depth.size();
   const int threads = thread_count();
   slices_ = Partition::by_count(depth, options.slices);
+  distant_a_ = is_distant(product_.groups * rows * depth);
 
   int64_t limit = kMaxRows;
   if (options.packed && options.division == Division::rows) {
-    streams_a_ = is_distant(rows * depth) && depth * product_.cols <= kSmallB &&
+    streams_a_ = distant_a_ && depth * product_.cols <= kSmallB &&
                  product_.cols > routines().lanes && product_.a_depth.is_dense() &&
                  product_.a_rows.is_spaced_by(depth);
     // The level 2 cache should keep a block of a while the panels pass, and what is streamed.
@@ -54,7 +55,6 @@ Multiplier::Multiplier(Product product, Options options)
   blocks = std::max(blocks, ceil_div(threads, copies * panels_.count));
   blocks_ = Partition::by_count(rows, blocks, unit);
 
-  distant_a_ = is_distant(product_.groups * rows * depth);
   distant_b_ = is_distant(product_.groups * depth * product_.cols);
   distant_c_ = is_distant(copies * product_.c_rows.size() * product_.cols);
   b_cols_ = progression(panels_.size, product_.b_step);

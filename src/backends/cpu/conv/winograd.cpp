@@ -170,8 +170,9 @@ class WinogradConvolution {
   /// and runs of outputs in a data gradient.
   Stretches weights(const float* filter, int64_t group, int64_t panel, int64_t step) const {
     const Pass::FilterView& view = pass_.filter;
-    const float* start = filter_start(filter, group, panel) + step_at(step).first * view.input;
-    const int inputs = step_at(step).inputs, outputs = panels_.length(panel);
+    const Step band = step_at(step);
+    const float* start = filter_start(filter, group, panel) + band.first * view.input;
+    const int inputs = band.inputs, outputs = panels_.length(panel);
     const int taps = pass_.window.taps();
     if (view.output > view.input) return {start, filter_rows_.data(), outputs, inputs * taps};
     return {start, filter_rows_.data(), inputs, outputs * taps};
