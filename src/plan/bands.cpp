@@ -18,6 +18,7 @@ constexpr double kResult = 20;     // To finish and store one element.
 constexpr double kMeeting = 2e5;   // Of the threads, at the end of a job.
 constexpr double kTensorByte = 6;  // To leave the cache and come back.
 constexpr double kFilterByte = 1;  // To be read once more.
+constexpr double kKeptByte = 1;    // To be kept for the next step.
 
 int threads_for(const Job& job) { return job.task.alone ? 1 : thread_count(); }
 
@@ -71,12 +72,12 @@ double cost_of(std::span<const Job> jobs) {
     }
   }
   const Chain chain = chain_of(jobs);
+  double per_step = kKeptByte * chain.kept_bytes();
   for (const auto& [link, job] : std::views::enumerate(jobs)) {
     cost += work_of(job.task) * chain.most_lines(link) / lines_of(job);
-    if (job.task.has_input(1))
-      cost += kFilterByte * job.task.inputs[1]->bytes() * (chain.steps_per_band() - 1);
+    if (job.task.has_input(1)) per_step += kFilterByte * job.task.inputs[1]->bytes();
   }
-  return cost;
+  return cost + per_step * (chain.steps_per_band() - 1);
 }
 
 /// Cuts linked jobs into the chains that cost the least in all.

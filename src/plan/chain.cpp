@@ -10,32 +10,39 @@
 namespace doppio {
 namespace {
 
-/// The lines that a thread holds at once should leave room for the filters in its level 2 cache.
-constexpr size_t kMostOwnBytes = size_t{192} << 10;
+/// A thread's scrolls should leave room for the filters in its level 2 cache.
+constexpr size_t kMostOwnBytes = size_t{384} << 10;
+/// A scroll has room for so many times the lines that it keeps, so that it seldom has to move them.
+constexpr int kSlack = 2;
 
 }  // namespace
 
-/// The latest lines of a tensor.
+/// The latest lines of a tensor. They go back to the start of its memory when they reach the end.
 class Chain::Scroll {
  public:
-  Scroll(std::byte* memory, size_t line_bytes)
+  Scroll(std::span<std::byte> memory, size_t line_bytes)
       : memory_(memory), line_bytes_(static_cast<int64_t>(line_bytes)) {}
 
   /// Moves to `wanted`, and returns those of them that it did not hold yet.
   Lines move_to(Lines wanted) {
     const bool continues = wanted.first >= held_.first && wanted.first < held_.last;
     const int64_t kept = continues ? std::min(held_.last, wanted.last) - wanted.first : 0;
-    if (continues) std::memmove(memory_, origin() + wanted.first * line_bytes_, kept * line_bytes_);
+    if (!continues || (wanted.last - top_) * line_bytes_ > std::ssize(memory_)) {
+      if (continues)
+        std::memmove(memory_.data(), origin() + wanted.first * line_bytes_, kept * line_bytes_);
+      top_ = wanted.first;
+    }
     held_ = wanted;
     return {wanted.first + kept, wanted.last};
   }
 
   /// Where line 0 would be.
-  std::byte* origin() const { return memory_ - held_.first * line_bytes_; }
+  std::byte* origin() const { return memory_.data() - top_ * line_bytes_; }
 
  private:
-  std::byte* memory_;
+  std::span<std::byte> memory_;
   int64_t line_bytes_;
+  int64_t top_ = 0;  // The line at the start of the memory.
   Lines held_;
 };
 
@@ -46,8 +53,9 @@ class Chain::Worker {
       : chain_(chain), inputs_(std::from_range, launch.inputs), result_(launch.outputs[0]) {
     auto* memory = static_cast<std::byte*>(launch.workspace) + index * chain.own_bytes(chain.step_);
     for (size_t link = 0; link + 1 < chain.links_.size(); ++link) {
-      scrolls_.emplace_back(memory, chain.links_[link].line_bytes);
-      memory += chain.held_bytes(link, chain.step_);
+      const size_t bytes = chain.scroll_bytes(link, chain.step_);
+      scrolls_.emplace_back(std::span(memory, bytes), chain.links_[link].line_bytes);
+      memory += bytes;
     }
   }
 
@@ -101,17 +109,33 @@ Lines Chain::under(Lines lines, size_t link) const {
   return lines;
 }
 
-size_t Chain::held_bytes(size_t link, int step) const {
-  constexpr size_t kCacheLine = 64;
+Chain::Demand Chain::demand(size_t link, int step) const {
+  int held = step, fresh = step;
   for (const Link& reader : links_ | std::views::drop(link + 1) | std::views::reverse) {
-    step = std::min(reader.rows.in, reader.rows.span(step));
+    held = std::min(reader.rows.in, reader.rows.span(held));
+    fresh = std::min(held, fresh * reader.rows.stride);
   }
-  return round_up(step * links_[link].line_bytes, kCacheLine);
+  return {held, held - fresh};
+}
+
+size_t Chain::scroll_bytes(size_t link, int step) const {
+  constexpr size_t kCacheLine = 64;
+  const auto [held, kept] = demand(link, step);
+  const int room = std::min(held + kSlack * kept, links_[link + 1].rows.in);
+  return round_up(room * links_[link].line_bytes, kCacheLine);
 }
 
 size_t Chain::own_bytes(int step) const {
   size_t bytes = 0;
-  for (size_t link = 0; link + 1 < links_.size(); ++link) bytes += held_bytes(link, step);
+  for (size_t link = 0; link + 1 < links_.size(); ++link) bytes += scroll_bytes(link, step);
+  return bytes;
+}
+
+size_t Chain::kept_bytes() const {
+  size_t bytes = 0;
+  for (size_t link = 0; link + 1 < links_.size(); ++link) {
+    bytes += demand(link, step_).kept * links_[link].line_bytes;
+  }
   return bytes;
 }
 

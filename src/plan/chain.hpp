@@ -26,6 +26,8 @@ class Chain {
   /// The most lines of a link's result that any band needs.
   int64_t most_lines(size_t link) const;
   int64_t steps_per_band() const { return std::ssize(bands_.back()); }
+  /// What a thread keeps from one step for the next.
+  size_t kept_bytes() const;
 
   /// The launch has the inputs of one link after another, and the output of the last. With `only`,
   /// one link does its work alone, which is of no use but to time it.
@@ -34,11 +36,16 @@ class Chain {
  private:
   class Scroll;
   class Worker;
+  /// How many lines of a link's result a step needs, and how many of them the next needs too.
+  struct Demand {
+    int held, kept;
+  };
 
   /// The lines of a link's result that lie under these of the last one's.
   Lines under(Lines lines, size_t link) const;
-  /// What a thread holds of a link's result, and of all of them, for steps of so many lines.
-  size_t held_bytes(size_t link, int step) const;
+  Demand demand(size_t link, int step) const;
+  /// A thread's memory for a link's result, and for all of them, in steps of so many lines.
+  size_t scroll_bytes(size_t link, int step) const;
   size_t own_bytes(int step) const;
 
   std::vector<Link> links_;
