@@ -147,7 +147,10 @@ def test_applies_an_update_from_the_diffs():
     assert_near(weights_of(by_hand), weights_of(plain))
 
 
-def test_ctrl_c_from_another_thread_ends_a_long_run():
+def test_ctrl_c_from_another_thread_ends_a_long_run(request):
+    # A shell's background jobs start with this signal ignored, and Python leaves it so.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     solver = make_solver()
     timer = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
