@@ -18,7 +18,8 @@ class Geometry {
     const auto dilations = Spelling{"dilation", list(spec.dilation()), {}, 1}.per_axis(axes);
     for (int i = 0; i < axes; ++i) {
       sweeps[i].dilation = dilations[i];
-      fit(sweeps[i], checked_extent(input[axis_ + 1 + i], "the input's extent"), direction);
+      const int extent = checked_extent(input[axis_ + 1 + i], "the input's extent");
+      shortfalls_.push_back(fit(sweeps[i], extent, direction));
       kernel_ = kernel_ + Shape{sweeps[i].size};
     }
     checked_extent(kernel_.count(), "the kernel's size");
@@ -32,32 +33,41 @@ class Geometry {
   Value batched(Value x) const {
     require(x.shape() == input_, "the bottoms must have one shape, not ", input_, " and ",
             x.shape());
-    return reshape(x, Shape{input_.count(0, axis_)} + input_.from(axis_));
+    x = reshape(x, Shape{input_.count(0, axis_)} + input_.from(axis_));
+    for (int axis = 2; const int zeros : shortfalls_) {
+      if (zeros > 0) x = concat({x, filled(x.graph(), x.shape().with(axis, zeros), 0)}, axis);
+      ++axis;
+    }
+    return x;
   }
   Value unbatched(Value y) const { return reshape(y, input_.slice(0, axis_) + y.shape().from(1)); }
 
  private:
-  void fit(Sweep& sweep, int extent, Direction direction) const {
+  /// Sets the sweep's extents. Returns how many zeros the input needs at its end.
+  int fit(Sweep& sweep, int extent, Direction direction) const {
     const int64_t span = int64_t{sweep.size - 1} * sweep.dilation + 1;
     const int64_t padding = int64_t{2} * sweep.pad;
-    if (direction == Direction::forward) {
-      require(span <= extent + padding, "a kernel that spans ", span, " with a pad of ", sweep.pad,
-              " does not fit the input of ", input_);
-      sweep.in = extent;
-      sweep.out =
-          checked_extent((extent + padding - span) / sweep.stride + 1, "the output's extent");
-    } else {
+    if (direction == Direction::transposed) {
       const int64_t grown = int64_t{extent - 1} * sweep.stride + span - padding;
       require(grown > 0, "a pad of ", sweep.pad, " leaves nothing of the output");
       sweep.in = checked_extent(grown, "the output's extent");
       sweep.out = extent;
+      return 0;
     }
+    // Caffe rounds towards zero, so a kernel that overhangs by less than a stride gives one output.
+    const int64_t room = extent + padding - span;
+    require(room > -sweep.stride, "a kernel that spans ", span, " with a pad of ", sweep.pad,
+            " does not fit the input of ", input_);
+    sweep.in = checked_extent(extent + std::max<int64_t>(-room, 0), "the kernel's span");
+    sweep.out = checked_extent(room / sweep.stride + 1, "the output's extent");
+    return sweep.in - extent;
   }
 
   Shape input_;
   int axis_;
   Shape kernel_;
   Window window_;
+  std::vector<int> shortfalls_;  // For each spatial axis.
 };
 
 template <Direction kDirection>

@@ -16,6 +16,8 @@ float ignored_by(const WithIgnoreLabel& spec) {
 
 float per_item(Value x) { return 1 / static_cast<float>(x.dim(0)); }
 
+Value row_for_each_item(Value x) { return reshape(x, {x.dim(0), x.shape().count_from(1)}); }
+
 /// The second bottom, checked, as one label for each list of classes along `axis` of `scores`.
 Value labels_for(LayerContext& layer, Value scores, int axis, float ignored = kNoLabel) {
   const Shape shape = scores.shape().with(axis, 1);
@@ -95,7 +97,7 @@ Values smooth_l1_loss(LayerContext& layer) {
 }
 
 Values hinge_loss(LayerContext& layer) {
-  const Value x = flatten(layer.input(), 1);
+  const Value x = row_for_each_item(layer.input());
   const Value own = map(WhereSame{}, x, numbers_along(x, 1), labels_for(layer, x, 1));
   const Value shortfall = map(Rectifier{0}, map(Add{1, -2}, x, own) + 1);
   const bool squared = layer.spec().hinge_loss_param().norm() == proto::HingeLossParameter::L2;
@@ -104,7 +106,7 @@ Values hinge_loss(LayerContext& layer) {
 }
 
 Values multinomial_loss(LayerContext& layer) {
-  const Value p = flatten(layer.input(), 1);
+  const Value p = row_for_each_item(layer.input());
   return {sum(map(Log{kLeastProbability}, labelled(p, labels_for(layer, p, 1), 1)), -per_item(p))};
 }
 
@@ -137,7 +139,7 @@ Values infogain_loss(LayerContext& layer) {
 
 Values contrastive_loss(LayerContext& layer) {
   const auto& spec = layer.spec().contrastive_loss_param();
-  const Value gap = flatten(layer.input() - targets_for(layer), 1);
+  const Value gap = row_for_each_item(layer.input() - targets_for(layer));
   const Value squared = reduce(gap, {gap.dim(0), 1}, {op::Reduce::Kind::square_sum});
   const Value similar = reshape(layer.input(2), squared.shape());
   return {sum(map(ContrastiveLoss{spec.margin(), spec.legacy_version()}, squared, similar),

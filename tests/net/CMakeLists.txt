@@ -10,7 +10,9 @@ doppio_test(net
   USES doppio_test_support doppio_detect doppio_solver)
 
 doppio_test(layers
-  SOURCES box_layers_test.cpp examples_test.cpp fork_layers_test.cpp research_layers_test.cpp
+  SOURCES
+    box_layers_test.cpp caffe_layers_test.cpp examples_test.cpp fork_layers_test.cpp
+    research_layers_test.cpp
   USES doppio_test_support doppio_detect doppio_solver)
 set_source_files_properties(examples_test.cpp
   PROPERTIES COMPILE_DEFINITIONS DOPPIO_MODELS="${PROJECT_SOURCE_DIR}/models")
