@@ -214,7 +214,7 @@ class Translator {
     for (const FeatureMap& term : references("from")) {
       const int64_t common = std::min(sum.channels, term.channels);
       std::vector<FeatureMap> parts = cut(sum, {common});
-      parts[0] = eltwise(parts[0], channels(term, 0, common));
+      parts[0] = eltwise(parts[0], channels(sampled(term, sum), 0, common));
       sum = concat(parts);
     }
     return activate(sum, "linear");
@@ -336,6 +336,18 @@ class Translator {
 
   FeatureMap channels(const FeatureMap& x, int64_t first, int64_t last) {
     return cut(x, {first, last})[first > 0 ? 1 : 0];
+  }
+
+  /// Every nth pixel of `x`, if it is n times as wide and high as `like`.
+  FeatureMap sampled(const FeatureMap& x, const FeatureMap& like) {
+    const int64_t stride = x.width / like.width;
+    if (stride < 2 || x.width != stride * like.width || x.height != stride * like.height) return x;
+    LayerParameter& layer = add("Pooling", numbered("sample"), {x.blob});
+    auto& spec = *layer.mutable_pooling_param();
+    spec.set_kernel_size(1);
+    spec.set_stride(stride);
+    spec.set_round_mode(proto::PoolingParameter::FLOOR);
+    return {layer.top(0), x.channels, like.height, like.width};
   }
 
   FeatureMap concat(const std::vector<FeatureMap>& parts) {

@@ -182,6 +182,14 @@ TEST(Cfg, AShortcutAddsTheChannelsThatBothHave) {
                   "Eltwise conv_0 slice_1_from_0 > shortcut_1", "Silence slice_1_from_3 >"));
 }
 
+TEST(Cfg, AShortcutSamplesAMapThatIsAMultipleOfItsSize) {
+  const Model model = cfg("[maxpool] stride=2 [shortcut] from=-2");
+  EXPECT_THAT(wiring(model), ElementsAre("Pooling data > pool_0", "Pooling data > sample_1",
+                                         "Eltwise pool_0 sample_1 > shortcut_1"));
+  EXPECT_THAT(model.net.layer(2).pooling_param(), Is("kernel_size: 1 stride: 2 round_mode: FLOOR"));
+  EXPECT_ERROR(cfg("[maxpool] stride=3 [shortcut] from=-2"), "they must be equal");
+}
+
 TEST(Cfg, ChannelsAreScaledPerImage) {
   const Model model = cfg("[maxpool] [avgpool] [scale_channels] from=0");
   EXPECT_EQ(wiring(model).back(), "Scale pool_0 factors_2 > scale_channels_2");
