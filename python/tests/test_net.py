@@ -129,6 +129,17 @@ def test_backward_gives_every_diff():
         assert_near(net.params["hidden"][0].diff, passes * expected["dw1"])
 
 
+def test_a_blob_that_comes_from_weights_alone_has_its_diff():
+    text = layer("Parameter", "", "image", f"parameter_param {{ {shape(1, 1, 2, 2)} }}")
+    text += layer("Power", "image", "twice", "power_param { scale: 2 }") + linear("twice", "y", 1)
+    net = make_net("force_backward: true " + text)
+    net.forward()
+    net.backward(y=np.ones((1, 1)))
+    weights = net.params["y"][0].data.reshape(1, 1, 2, 2)
+    assert_near(net.blobs["twice"].diff, weights)
+    assert_near(net.blobs["image"].diff, 2 * weights)
+
+
 def test_a_hidden_blob_is_that_of_the_last_pass_whatever_was_edited_since():
     net = make_net(FOLDED)
     net.forward(x=RAMP)

@@ -60,9 +60,12 @@ Value numbers_along(Value like, int axis) {
 
 Value reshape(Value x, Shape shape) {
   require(shape.count() == x.count(), "a blob of shape ", x.shape(), " cannot become ", shape);
-  const auto* earlier = std::get_if<op::Reshape>(&x.producer().op);
-  // Only for weights: elsewhere the reshaped value may be a blob whose gradient is wanted.
-  if (earlier && !earlier->stops_gradient && x.tensor().steady) x = x.producer().inputs[0];
+  // Weights skip an earlier reshape. One that keeps the shape is there to stop or show a gradient.
+  const Node& earlier = x.producer();
+  if (std::holds_alternative<op::Reshape>(earlier.op) && x.tensor().steady &&
+      earlier.inputs[0].shape() != x.shape()) {
+    x = earlier.inputs[0];
+  }
   return shape == x.shape() ? x : emit(op::Reshape{}, {x}, std::move(shape));
 }
 
