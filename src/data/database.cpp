@@ -134,6 +134,8 @@ std::unique_ptr<leveldb::DB> open_leveldb(const std::string& path, bool create) 
   options.create_if_missing = create;
   options.write_buffer_size = size_t{64} << 20;
   options.max_open_files = 100;
+  // Even a reader rewrites the latest records, and some builds of Caffe could not decompress them.
+  options.compression = leveldb::kNoCompression;
   leveldb::DB* database = nullptr;
   check(leveldb::DB::Open(options, path, &database), path);
   return std::unique_ptr<leveldb::DB>(database);

@@ -75,6 +75,16 @@ TEST_F(Tools, ConvertImagesetEncodesAgainOnlyWhereItMust) {
   EXPECT_EQ(records("changed")[1], "00000001_b c.png 1x1x3 5 xxx");
 }
 
+TEST_F(Tools, LeavesALeveldbUncompressed) {
+  const std::string plain(2000, 'x');
+  data::write_database("db", "leveldb", [&](const data::Put& put) { put({"key", plain}); });
+  EXPECT_EQ(data::open_database("db")->next().value().value, plain);
+  std::string files;
+  for (const auto& file : std::filesystem::directory_iterator("db"))
+    files += read_file(file.path());
+  EXPECT_THAT(files, testing::HasSubstr(plain));
+}
+
 TEST_F(Tools, ConvertImagesetKeepsTheReadableImagesButFails) {
   write_file("list", "gone.png 0\na.png 1");
   EXPECT_ERROR(convert_imageset({"./", "list", "db"}), "db: has only 1 of the 2 images");
