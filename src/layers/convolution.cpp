@@ -18,8 +18,7 @@ class Geometry {
     const auto dilations = Spelling{"dilation", list(spec.dilation()), {}, 1}.per_axis(axes);
     for (int i = 0; i < axes; ++i) {
       sweeps[i].dilation = dilations[i];
-      const int extent = checked_extent(input[axis_ + 1 + i], "the input's extent");
-      shortfalls_.push_back(fit(sweeps[i], extent, direction));
+      fit(sweeps[i], checked_extent(input[axis_ + 1 + i], "the input's extent"), direction);
       kernel_ = kernel_ + Shape{sweeps[i].size};
     }
     checked_extent(kernel_.count(), "the kernel's size");
@@ -33,18 +32,12 @@ class Geometry {
   Value batched(Value x) const {
     require(x.shape() == input_, "the bottoms must have one shape, not ", input_, " and ",
             x.shape());
-    x = reshape(x, Shape{input_.count(0, axis_)} + input_.from(axis_));
-    for (int axis = 2; const int zeros : shortfalls_) {
-      if (zeros > 0) x = concat({x, filled(x.graph(), x.shape().with(axis, zeros), 0)}, axis);
-      ++axis;
-    }
-    return x;
+    return reshape(x, Shape{input_.count(0, axis_)} + input_.from(axis_));
   }
   Value unbatched(Value y) const { return reshape(y, input_.slice(0, axis_) + y.shape().from(1)); }
 
  private:
-  /// Sets the sweep's extents. Returns how many zeros the input needs at its end.
-  int fit(Sweep& sweep, int extent, Direction direction) const {
+  void fit(Sweep& sweep, int extent, Direction direction) const {
     const int64_t span = int64_t{sweep.size - 1} * sweep.dilation + 1;
     const int64_t padding = int64_t{2} * sweep.pad;
     if (direction == Direction::transposed) {
@@ -52,7 +45,7 @@ class Geometry {
       require(grown > 0, "a pad of ", sweep.pad, " leaves nothing of the output");
       sweep.in = checked_extent(grown, "the output's extent");
       sweep.out = extent;
-      return 0;
+      return;
     }
     // Caffe rounds towards zero, so a kernel that overhangs by less than a stride gives one output.
     const int64_t room = extent + padding - span;
@@ -60,15 +53,23 @@ class Geometry {
             " does not fit the input of ", input_);
     sweep.in = checked_extent(extent + std::max<int64_t>(-room, 0), "the kernel's span");
     sweep.out = checked_extent(room / sweep.stride + 1, "the output's extent");
-    return sweep.in - extent;
   }
 
   Shape input_;
   int axis_;
   Shape kernel_;
   Window window_;
-  std::vector<int> shortfalls_;  // For each spatial axis.
 };
+
+/// `x` with zeros at its ends, where a kernel overhangs it.
+Value filled_up(Value x, const Window& window) {
+  const Shape extents{window.depth.in, window.rows.in, window.cols.in};
+  for (int axis = 2; axis < x.rank(); ++axis) {
+    const int64_t zeros = extents[axis - x.rank() + extents.rank()] - x.dim(axis);
+    if (zeros > 0) x = concat({x, filled(x.graph(), x.shape().with(axis, zeros), 0)}, axis);
+  }
+  return x;
+}
 
 template <Direction kDirection>
 Values convolve_as(const proto::ConvolutionParameter& spec, LayerContext& layer) {
@@ -84,9 +85,11 @@ Values convolve_as(const proto::ConvolutionParameter& spec, LayerContext& layer)
   const Value filter = layer.param(channels + geometry.kernel(), spec.weight_filler());
   const Value bias = spec.bias_term() ? layer.param({outputs}, spec.bias_filler()) : Value{};
   Values tops;
-  for (const Value x : layer.inputs()) {
-    const Value y = (kForward ? convolve : data_gradient)(geometry.batched(x), filter,
-                                                          geometry.window(), group);
+  const Window& window = geometry.window();
+  for (const Value bottom : layer.inputs()) {
+    const Value x = geometry.batched(bottom);
+    const Value y = kForward ? convolve(filled_up(x, window), filter, window, group)
+                             : data_gradient(x, filter, window, group);
     tops.push_back(geometry.unbatched(bias ? y + align(bias, y, 1) : y));
   }
   return tops;
@@ -108,7 +111,8 @@ Values depthwise(LayerContext& layer) {
 Values im2col(LayerContext& layer) {
   const Geometry geometry(layer.spec().convolution_param(), layer.input().shape(),
                           Direction::forward);
-  return {geometry.unbatched(unfold(geometry.batched(layer.input()), geometry.window()))};
+  const Value x = filled_up(geometry.batched(layer.input()), geometry.window());
+  return {geometry.unbatched(unfold(x, geometry.window()))};
 }
 
 }  // namespace

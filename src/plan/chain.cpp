@@ -27,9 +27,9 @@ class Chain::Scroll {
   Lines move_to(Lines wanted) {
     const bool continues = wanted.first >= held_.first && wanted.first < held_.last;
     const int64_t kept = continues ? std::min(held_.last, wanted.last) - wanted.first : 0;
-    if (!continues || (wanted.last - top_) * line_bytes_ > std::ssize(memory_)) {
-      if (continues)
-        std::memmove(memory_.data(), origin() + wanted.first * line_bytes_, kept * line_bytes_);
+    if (!continues) top_ = wanted.first;
+    if ((wanted.last - top_) * line_bytes_ > std::ssize(memory_)) {
+      std::memmove(memory_.data(), origin() + wanted.first * line_bytes_, kept * line_bytes_);
       top_ = wanted.first;
     }
     held_ = wanted;
