@@ -6,6 +6,7 @@ doppio_test(cpu_kernels
     long_list_test.cpp
     matrix_test.cpp
     parallel_test.cpp
+    sparsity_test.cpp
   USES doppio_cpu doppio_cpu_conv)
 # The references are plain loops, which would crawl unoptimised.
 set_source_files_properties(backend_test.cpp convolution_test.cpp harness.cpp long_list_test.cpp

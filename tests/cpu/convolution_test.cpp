@@ -104,14 +104,17 @@ Candidates forward_candidates(const ConvProblem& p) {
   return list;
 }
 
-/// Compares all three directions with the definition, evaluated in double precision.
-void check(ConvProblem p) {
+/// Compares all three directions with the definition, evaluated in double precision. Inputs and
+/// gradients below `floor` become zero.
+void check(ConvProblem p, float floor = -1) {
   const int64_t ins = p.batch * p.window.in_pixels(), outs = p.batch * p.window.out_pixels();
   const int taps = p.window.taps(), per_output = p.group_inputs() * taps;
   Tensor x = Tensor::random(ins, p.in_channels, p.in_pitch);
   Tensor dy = Tensor::random(outs, p.out_channels, p.out_pitch);
   Tensor filter = Tensor::random(p.out_channels, per_output);
   Tensor bias = Tensor::random(1, p.out_channels), residual = Tensor::random(outs, p.out_channels);
+  for (Tensor* tensor : {&x, &dy})
+    std::ranges::replace_if(tensor->data, [=](float value) { return value < floor; }, 0);
   if (p.allow_bf16) {
     // Rounding then loses nothing, so the usual accuracy is due.
     round_to_eighths(x);
@@ -320,6 +323,14 @@ TEST(Convolution, SpansSeveralBlocksOfPixels) {
   ConvProblem p = problem(2, 16, 16, square(sweep(58, 3, 1, 1)));
   p.pooled = p.has_residual = true;
   check(p);
+}
+
+TEST(Convolution, SkipsZerosWithStridesPaddingAndPooling) {
+  check(problem(2, 100, 130, square(sweep(27, 1, 2))), 0.7f);
+  check(problem(1, 200, 260, square(sweep(30, 1, 1, 1)), 2), 0.7f);
+  ConvProblem p = problem(1, 128, 128, square(sweep(12, 1)));
+  p.pooled = p.has_residual = true;
+  check(p, 0.7f);
 }
 
 TEST(Convolution, StaysAccurateOverAMillionPixels) {

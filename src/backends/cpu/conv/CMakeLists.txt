@@ -14,6 +14,7 @@ doppio_library(cpu_conv
     pool.cpp
     product.cpp
     routines.cpp
+    sparsity.cpp
     tiling.cpp
     wide_gradient.cpp
     winograd.cpp
@@ -46,8 +47,9 @@ set(routines
   transforms.cpp)
 add_instruction_set(baseline "${routines}")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
-  add_instruction_set(avx2 "${routines}" -mavx2 -mfma)
-  add_instruction_set(avx512 "${routines}" -mavx512f -mfma)
+  list(APPEND routines multiply_sparse.cpp)
+  add_instruction_set(avx2 "${routines}" -mavx2 -mfma -mbmi)
+  add_instruction_set(avx512 "${routines}" -mavx512f -mfma -mbmi)
   add_instruction_set(avx512_bf16 "bf16.cpp;multiply.cpp" -mavx512f -mavx512bf16 -mfma -DDOPPIO_BF16)
   add_instruction_set(amx amx.cpp -mavx512f -mavx512bf16 -mamx-tile -mamx-bf16)
 endif()

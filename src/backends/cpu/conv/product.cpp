@@ -1,6 +1,7 @@
 #include "backends/cpu/conv/product.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/parallel.hpp"
 
@@ -8,6 +9,7 @@ namespace doppio::cpu {
 namespace {
 
 constexpr int kMaxRows = Offsets::kRamp;
+static_assert(kMaxRows * kMaxPanel <= kMaxSums);
 constexpr int kMaxDepth = 256;
 /// The tallest tiles of all widths divide it, and so do pooling's four rows.
 constexpr int kRowUnit = 24;
@@ -18,10 +20,11 @@ constexpr int64_t kSmallB = 64 << 10;
 
 }  // namespace
 
-/// A task computes one block of rows for one panel, in steps along the depth.
+/// A task computes one block of rows for one panel or sheaf, in steps along the depth.
 struct Multiplier::Step {
   MultiplyJob job;
   GatherJob packing;  ///< Of b, unless it is packed already.
+  Sheaf sheaf;        ///< Stands for b where zeros are skipped.
   bool is_last, has_new_a;
   int64_t a_rows[kMaxRows], c_rows[kMaxRows], residual_rows[kMaxRows];
   int64_t a_depth[kMaxDepth], b_depth[kMaxDepth];
@@ -58,11 +61,38 @@ Multiplier::Multiplier(Product product, Options options)
   distant_b_ = is_distant(product_.groups * depth * product_.cols);
   distant_c_ = is_distant(copies * product_.c_rows.size() * product_.cols);
   b_cols_ = progression(panels_.size, product_.b_step);
+  if (options.packed && options.multiply == routines().multiply && product_.a_depth.is_dense() &&
+      Sheaves::suit(rows, product_.cols, depth)) {
+    plan_for_zeros();
+  }
 }
 
-int64_t Multiplier::count_tasks(const Partition& blocks) const {
-  if (blocks.total * product_.cols == 0) return 0;
-  return slices_.count * product_.groups * panels_.count * blocks.count;
+void Multiplier::plan_for_zeros() {
+  const bool by_rows = options_.division == Division::rows;
+  const int threads = thread_count();
+  sheaves_.emplace(panels_, slices_.total, by_rows ? 1 : threads);
+  const int64_t across = by_rows ? 1 : product_.groups * sheaves_->columns().count;
+  int64_t blocks = ceil_div(blocks_.total, sheaves_->max_rows());
+  if (by_rows || across * blocks < 4 * threads)
+    blocks = round_up(blocks, threads / std::gcd(across, threads));
+  sparse_blocks_ = Partition::by_count(blocks_.total, blocks);
+}
+
+void Multiplier::consider_zeros(Operands& operands, const Partition& blocks) const {
+  operands.skips_zeros =
+      !operands.epilogue.pooled &&
+      is_sparser_than(sheaves_->break_even(blocks.size), operands.a, product_.a_rows,
+                      operands.first_row, blocks.total, slices_.total);
+  if (operands.skips_zeros) operands.blocks = blocks;
+}
+
+const Partition& Multiplier::columns(const Operands& operands) const {
+  return operands.skips_zeros ? sheaves_->columns() : panels_;
+}
+
+int64_t Multiplier::count_tasks(const Operands& operands) const {
+  if (operands.blocks.total * product_.cols == 0) return 0;
+  return slices_.count * product_.groups * columns(operands).count * operands.blocks.count;
 }
 
 size_t Multiplier::packed_bytes() const {
@@ -103,10 +133,10 @@ void Multiplier::pack(const float* b, float* packed) const {
 
 /// Fills in step `index` of a task, but for the addresses of scratch memory.
 void Multiplier::prepare(const Operands& operands, int64_t task, int64_t index, Step& step) const {
-  const Partition& blocks = operands.blocks;
+  const Partition &blocks = operands.blocks, &panels = columns(operands);
   const bool by_rows = options_.division == Division::rows;
   int64_t block = by_rows ? 0 : take_digit(task, blocks.count);
-  const int64_t panel = take_digit(task, panels_.count), group = take_digit(task, product_.groups);
+  const int64_t panel = take_digit(task, panels.count), group = take_digit(task, product_.groups);
   if (by_rows) block = take_digit(task, blocks.count);
   const int64_t slice = task;
 
@@ -115,7 +145,7 @@ void Multiplier::prepare(const Operands& operands, int64_t task, int64_t index, 
   const Partition steps = Partition::by_size(slices_.length(slice), limit, routines().lanes);
   const int64_t row = operands.first_row + blocks.first(block);
   const int64_t k = slices_.first(slice) + steps.first(index);
-  const int rows = blocks.length(block), cols = panels_.length(panel), depth = steps.length(index);
+  const int rows = blocks.length(block), cols = panels.length(panel), depth = steps.length(index);
   step.is_last = index + 1 == steps.count;
   step.has_new_a = !by_rows || panel == 0 || !options_.packed;
   MultiplyJob& job = step.job;
@@ -127,7 +157,9 @@ void Multiplier::prepare(const Operands& operands, int64_t task, int64_t index, 
     const int64_t share = ceil_div(blocks.length(block + 1) * pitch, panels_.count * steps.count);
     job.stream = {operands.a + (row + rows) * pitch + turn * share, share};
   }
-  if (options_.packed) {
+  if (operands.skips_zeros) {
+    step.sheaf = sheaves_->of(operands.b + packed_offset(group, 0, 0), panel, k);
+  } else if (options_.packed) {
     job.b = operands.b + packed_offset(group, panel, k);
   } else {
     step.packing = packing(operands.b, group, panel, k, depth, step.b_depth, nullptr);
@@ -137,7 +169,7 @@ void Multiplier::prepare(const Operands& operands, int64_t task, int64_t index, 
     job.c_rows = step.c_rows;
     return;
   }
-  const int64_t col = group * product_.cols + panels_.first(panel);
+  const int64_t col = group * product_.cols + panels.first(panel);
   const int merged = operands.epilogue.pooled ? 4 : 1;
   job.c = operands.c + slice * blocks.total * product_.groups * product_.cols + col;
   job.c_rows = product_.c_rows.list(row / merged, rows / merged, step.c_rows, job.c);
@@ -173,9 +205,9 @@ void Multiplier::look_ahead(const Step& step, Distance distance, MultiplyJob& jo
 }
 
 void Multiplier::run_tasks(const Operands& operands, int64_t first, int64_t last) const {
-  alignas(64) float partial[kMaxRows * kMaxPanel], b_block[kMaxDepth * kMaxPanel];
+  alignas(64) float partial[kMaxSums], b_block[kMaxDepth * kMaxPanel];
   Step steps[2], *step = &steps[0], *next = &steps[1];
-  const int64_t tasks = count_tasks(operands.blocks);
+  const int64_t tasks = count_tasks(operands);
   prepare(operands, first, 0, *step);
   for (int64_t task = first, index = 0; task < last; std::swap(step, next)) {
     MultiplyJob& job = step->job;
@@ -191,6 +223,10 @@ void Multiplier::run_tasks(const Operands& operands, int64_t first, int64_t last
       prepare(operands, task, index, *next);
       look_ahead(*next, operands.distance, job);
     }
+    if (operands.skips_zeros) {
+      routines().multiply_sparse(job, step->sheaf, task < tasks ? next->sheaf : Sheaf());
+      continue;
+    }
     if (!options_.packed) {
       job.b = step->packing.to = b_block;
       routines().gather(step->packing);
@@ -201,15 +237,18 @@ void Multiplier::run_tasks(const Operands& operands, int64_t first, int64_t last
 
 void Multiplier::run(const float* a, const float* b, float* c, const Epilogue& epilogue) const {
   const int64_t work = blocks_.size * padded(panels_.size) * (slices_.size + 1) + 1;
-  const Operands operands{a, b, c, epilogue, blocks_};
-  parallel_for(count_tasks(blocks_), ceil_div(kGrain, work),
+  Operands operands{a, b, c, epilogue, blocks_};
+  if (sheaves_) consider_zeros(operands, sparse_blocks_);
+  parallel_for(count_tasks(operands), ceil_div(kGrain, work),
                [&](int64_t first, int64_t last) { run_tasks(operands, first, last); });
 }
 
 void Multiplier::run_rows(const float* a, const float* b, float* c, const Epilogue& epilogue,
                           int64_t first, int64_t count) const {
   const Partition blocks = Partition::by_size(count, kMaxRows, 4);
-  run_tasks({a, b, c, epilogue, blocks, first, Distance::near}, 0, count_tasks(blocks));
+  Operands operands{a, b, c, epilogue, blocks, first, Distance::near};
+  if (sheaves_) consider_zeros(operands, Partition::by_size(count, sheaves_->max_rows()));
+  run_tasks(operands, 0, count_tasks(operands));
 }
 
 }  // namespace doppio::cpu

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <optional>
+
 #include "backends/cpu/conv/offsets.hpp"
 #include "backends/cpu/conv/partition.hpp"
 #include "backends/cpu/conv/routines.hpp"
+#include "backends/cpu/conv/sparsity.hpp"
 
 namespace doppio::cpu {
 
@@ -58,6 +61,7 @@ class Multiplier {
     Partition blocks;  ///< Of the rows from `first_row` on.
     int64_t first_row = 0;
     Distance distance = Distance::by_size;  ///< Of a and c.
+    bool skips_zeros = false;
   };
   struct Step;
 
@@ -65,7 +69,11 @@ class Multiplier {
   GatherJob packing(const float* b, int64_t group, int64_t panel, int64_t k, int depth,
                     int64_t* offsets, float* to) const;
   void prepare(const Operands& operands, int64_t task, int64_t index, Step& step) const;
-  int64_t count_tasks(const Partition& blocks) const;
+  void plan_for_zeros();
+  /// Switches to `multiply_sparse`, in these `blocks`, if that will be faster.
+  void consider_zeros(Operands& operands, const Partition& blocks) const;
+  const Partition& columns(const Operands& operands) const;
+  int64_t count_tasks(const Operands& operands) const;
   void look_ahead(const Step& next, Distance distance, MultiplyJob& job) const;
   void run_tasks(const Operands& operands, int64_t first, int64_t last) const;
 
@@ -75,6 +83,8 @@ class Multiplier {
   bool distant_a_, distant_b_, distant_c_;
   bool streams_a_ = false;  ///< Each step of a block fetches an equal share of the next block.
   std::vector<int64_t> b_cols_;
+  std::optional<Sheaves> sheaves_;  ///< Only if zeros may be skipped.
+  Partition sparse_blocks_;
 };
 
 }  // namespace doppio::cpu

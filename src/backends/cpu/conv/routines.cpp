@@ -31,7 +31,8 @@ Routines choose() {
     if (__builtin_cpu_supports("avx512bf16")) best.bf16 = &avx512_bf16::kRoutines;
     return best;
   }
-  if (cap != "baseline" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+  if (cap != "baseline" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("bmi")) {
     return avx2::kRoutines;
   }
 #endif

@@ -12,6 +12,8 @@ namespace doppio::cpu {
 
 /// The widest panel, in floats, of any instruction set.
 inline constexpr int kMaxPanel = 64;
+/// No job has more sums.
+inline constexpr int kMaxSums = 18 << 10;
 
 /// What happens to sums on their way out: pool(activation(sum + bias + residual)).
 struct Epilogue {
@@ -46,6 +48,31 @@ struct MultiplyJob {
   /// between tiles, which stalls the core unless it is little.
   Stretch stream;
   Stretches next[3];
+};
+
+/// The bits of a mask.
+inline constexpr int kMaxStage = 64;
+
+/// The b of `multiply_sparse`: as many columns as one row's sums have registers for. They come
+/// from several panels.
+struct Sheaf {
+  static constexpr int kMinVectors = 6, kMaxVectors = 12;
+
+  /// Whole vectors of one panel.
+  struct Strip {
+    int64_t offset;
+    int pitch, width;
+  };
+
+  const float* packed = nullptr;
+  const Strip* strips = nullptr;
+  int count = 0;
+  int64_t first_row = 0;
+  int stage = kMaxStage;  ///< So many rows at a time are copied to the nearest cache.
+
+  DOPPIO_INLINE const float* start(int strip, int row) const {
+    return packed + strips[strip].offset + (first_row + row) * strips[strip].pitch;
+  }
 };
 
 /// to[i * pitch + j] = from[row_offsets[i] + j * step] for j < cols, and zero for j < width.
@@ -198,6 +225,9 @@ struct Routines {
   void (*max_pool)(const DepthwiseJob&, float* y, uint8_t* taps);
   void (*max_pool_gradient)(const UnpoolJob&, float* dx);
   const Winograd* winograds;
+  /// Skips a's zeros, and gives the same sums as `multiply`. It takes a dense depth and no pooling.
+  /// Null for vectors of four floats.
+  void (*multiply_sparse)(const MultiplyJob&, const Sheaf& b, const Sheaf& next_b) = nullptr;
   const Bf16Routines* bf16 = nullptr;  ///< Null unless the processor has the instructions.
 };
 

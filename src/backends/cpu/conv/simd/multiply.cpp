@@ -1,4 +1,4 @@
-#include "backends/cpu/conv/simd/vector.hpp"
+#include "backends/cpu/conv/simd/tile.hpp"
 
 namespace doppio::cpu::DOPPIO_ISA {
 namespace {
@@ -56,94 +56,17 @@ class Prefetcher {
   int count_ = 0;
 };
 
-/// The sums for kRows rows of a panel, held in registers.
 template <int kRows, int kVectors>
-class Tile {
- public:
-  DOPPIO_INLINE Tile(const MultiplyJob& job, int row)
-      : job_(job), row_(row), tail_(job.cols - (kVectors - 1) * kLanes) {}
-
-  DOPPIO_INLINE void accumulate(Cursor<kVectors>& stream) {
-    const float* a[kRows];
-    DOPPIO_UNROLLED for (int i = 0; i < kRows; ++i) {
-      a[i] = job_.a + job_.a_rows[row_ + i];
-      // Hides the common base, or the compiler spends an addition per row and step to keep it.
-      asm("" : "+r"(a[i]));
-    }
-    const float* bias = job_.epilogue.bias;
-    DOPPIO_UNROLLED for (int j = 0; j < kVectors; ++j) {
-      const Vector start =
-          bias ? load(bias + j * kLanes, j + 1 < kVectors ? kLanes : tail_) : Vector{};
-      DOPPIO_UNROLLED for (int i = 0; i < kRows; ++i) sums_[i][j] = start;
-    }
-    stream.tiles-- > 0 ? add_terms(a, [&] { stream.step(); }) : add_terms(a, [] {});
-  }
-
-  DOPPIO_INLINE void finish() {
-    const Epilogue epilogue = job_.epilogue;
-    // Adding earlier sums last, rather than starting from them, keeps long sums accurate.
-    if (job_.partial) add([&](int i) { return job_.partial + (row_ + i) * kWidth; });
-    if (epilogue.residual) {
-      add([&](int i) { return epilogue.residual + job_.residual_rows[row_ + i]; });
-    }
-    activate(epilogue.activation, sums_);
-    const auto write_all = [&](int tail) {
-      if (kRows % 4 != 0 || !epilogue.pooled) {
-        return write<1>(tail, [&](int i, int j) { return sums_[i][j]; });
-      }
-      write<4>(tail, [&](int i, int j) {
-        return largest(sums_[i][j], sums_[i + 1][j], sums_[i + 2][j], sums_[i + 3][j]);
-      });
-    };
-    // One test for the tile spares one for each row.
-    tail_ == kLanes ? write_all(kLanes) : write_all(tail_);
-  }
-
- private:
-  static constexpr int kWidth = kVectors * kLanes;
-
-  DOPPIO_INLINE void add_terms(const float* const (&a)[kRows], auto after_each) {
-    const float* b = job_.b;
-    // Fewer instructions count on a shared core. Unrolling by hand would make GCC spill a sum.
+DOPPIO_INLINE void add_terms(const MultiplyJob& job, const float* const (&a)[kRows],
+                             Tile<kRows, kVectors>& tile, auto after_each) {
+  const float* b = job.b;
+  // Fewer instructions count on a shared core. Unrolling by hand would make GCC spill a sum.
 #pragma GCC unroll 4
-    for (const int64_t *k = job_.a_depth, *end = k + job_.depth; k != end; ++k, b += kWidth) {
-      Vector weights[kVectors];
-      DOPPIO_UNROLLED for (int j = 0; j < kVectors; ++j) weights[j] = load(b + j * kLanes);
-      DOPPIO_UNROLLED for (int i = 0; i < kRows; ++i) {
-        DOPPIO_UNROLLED for (int j = 0; j < kVectors; ++j) {
-          sums_[i][j] = multiply_add(sums_[i][j], a[i][*k], weights[j]);
-        }
-      }
-      after_each();
-    }
+  for (const int64_t *k = job.a_depth, *end = k + job.depth; k != end; ++k, b += tile.kWidth) {
+    tile.add_term([&](int i) { return a[i][*k]; }, b);
+    after_each();
   }
-
-  DOPPIO_INLINE void add(auto row_address) {
-    DOPPIO_UNROLLED for (int i = 0; i < kRows; ++i) {
-      const float* from = row_address(i);
-      DOPPIO_UNROLLED for (int j = 0; j < kVectors; ++j, from += kLanes) {
-        sums_[i][j] += j + 1 < kVectors ? load(from) : load(from, tail_);
-      }
-    }
-  }
-
-  template <int kMerged>
-  DOPPIO_INLINE void write(int tail, auto value) {
-    float* const c = job_.c;
-    const int64_t* const c_rows = job_.c_rows + row_ / kMerged;
-    DOPPIO_UNROLLED for (int i = 0; i < kRows / kMerged; ++i) {
-      float* to = c + c_rows[i];
-      DOPPIO_UNROLLED for (int j = 0; j < kVectors; ++j, to += kLanes) {
-        const Vector v = value(i * kMerged, j);
-        j + 1 < kVectors ? store(to, v) : store(to, v, tail);
-      }
-    }
-  }
-
-  const MultiplyJob& job_;
-  const int row_, tail_;
-  Vector sums_[kRows][kVectors];
-};
+}
 
 template <int kRows, int kVectors>
 [[gnu::noinline, gnu::flatten]] void run_tiles(const MultiplyJob& job, int first, int count,
@@ -151,8 +74,16 @@ template <int kRows, int kVectors>
   Cursor<kVectors> stream = prefetcher.stream;
   for (int row = first; count > 0; --count, row += kRows) {
     prefetcher.before_tile();
+    const float* a[kRows];
+    DOPPIO_UNROLLED for (int i = 0; i < kRows; ++i) {
+      a[i] = job.a + job.a_rows[row + i];
+      // Hides the common base, or the compiler spends an addition per row and step to keep it.
+      asm("" : "+r"(a[i]));
+    }
     Tile<kRows, kVectors> tile(job, row);
-    tile.accumulate(stream);
+    tile.start();
+    stream.tiles-- > 0 ? add_terms(job, a, tile, [&] { stream.step(); })
+                       : add_terms(job, a, tile, [] {});
     tile.finish();
   }
   prefetcher.stream = stream;

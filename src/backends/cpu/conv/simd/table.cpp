@@ -16,6 +16,9 @@ extern constinit const Routines kRoutines{
     .max_pool = max_pool,
     .max_pool_gradient = max_pool_gradient,
     .winograds = kWinograds,
+#ifdef __AVX2__
+    .multiply_sparse = multiply_sparse,
+#endif
 };
 
 }  // namespace doppio::cpu::DOPPIO_ISA

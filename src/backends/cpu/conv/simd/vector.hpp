@@ -105,6 +105,23 @@ DOPPIO_INLINE Vector larger(Vector a, Vector b) { return max(a, b); }
 DOPPIO_INLINE Vector smaller(Vector a, Vector b) { return min(a, b); }
 #endif
 
+// Bit i is set unless element i is zero.
+#if defined(__AVX512F__)
+DOPPIO_INLINE uint64_t nonzero_lanes(Vector v) { return _mm512_cmpneq_ps_mask(v, Vector{}); }
+DOPPIO_INLINE uint64_t nonzeros_of_32(const float* from) {
+  return nonzero_lanes(load(from)) | nonzero_lanes(load(from + kLanes)) << kLanes;
+}
+#elif defined(__AVX2__)
+DOPPIO_INLINE uint64_t nonzero_lanes(Vector v) { return _mm256_movemask_ps(Vector(v != 0)); }
+DOPPIO_INLINE uint64_t nonzeros_of_32(const float* from) {
+  const auto test = [=](int i) { return __m256i(load(from + i * kLanes) != 0); };
+  const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(test(0), test(1)),
+                                           _mm256_packs_epi32(test(2), test(3)));
+  const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+  return static_cast<uint32_t>(_mm256_movemask_epi8(_mm256_permutevar8x32_epi32(bytes, order)));
+}
+#endif
+
 /// Applies a rectifier to many vectors, in the fewest instructions that its settings allow. After a
 /// short sum, the general formula would take as long as the sum did.
 template <int kRows, int kCols>
@@ -175,6 +192,7 @@ class LinePrefetcher {
 };
 
 void multiply(const MultiplyJob& job);
+void multiply_sparse(const MultiplyJob& job, const Sheaf& b, const Sheaf& next_b);
 void gather(const GatherJob& job);
 void dot_products(const DotJob& job);
 void depthwise(const DepthwiseJob& job, const Epilogue& epilogue, float* y);
