@@ -121,8 +121,9 @@ def contenders_for(workload: str, options: argparse.Namespace, folder: Path) -> 
     name, trains, batch = parse_workload(workload)
     net = Net(name, options.doppio, folder)
     if not trains:
-        subject = ["--model", net.deploy(batch), "--weights", net.random_weights()]
-        return inference(subject, options, folder)
+        # Shifts would leave far fewer zeros after ReLUs than a trained net has, and zeros save time.
+        weights = net.random_weights(shifts=options.precision != "fp32")
+        return inference(["--model", net.deploy(batch), "--weights", weights], options, folder)
     solver = net.solver(batch, "base_lr: 0.001", draws=False)
     contenders: Contenders = {"Doppio": DoppioTimer(options, "--solver", solver)}
     if options.peer:

@@ -83,20 +83,20 @@ class Net:
         data = self.source(self.input, [batch, *self.item])
         return self.write("deploy.prototxt", data, *self.layers)
 
-    def random_weights(self) -> Path:
+    def random_weights(self, shifts: bool = True) -> Path:
         """One step at a rate of 0 leaves random weights, and batch-norm statistics that fit."""
-        solver = self.solver(2, "max_iter: 1", draws=True)
+        solver = self.solver(2, "max_iter: 1", draws=True, shifts=shifts)
         run(self.doppio, "train", "--cpu", "--notune", "--solver", solver)
         return self.folder / "net_iter_1.caffemodel"
 
-    def solver(self, batch: int, settings: str, draws: bool) -> Path:
+    def solver(self, batch: int, settings: str, draws: bool, shifts: bool = True) -> Path:
         """A classifier gets a softmax loss, and any other net the mean square of its output."""
         data = self.source(self.input, [batch, *self.item], 'type: "gaussian"' if draws else "")
         freezing = re.compile(r"(?ms)^(  param \{.*?^  \}|    use_global_stats: \w+)\n")
         layers = [freezing.sub("", x) for x in self.layers]
         if field(layers[-1], "type") == "Softmax":
             layers.pop()
-        if draws:
+        if draws and shifts:
             layers = [with_shift(x) for x in layers]
         summary = run(self.doppio, "summary", "--model", self.write("net.prototxt", data, *layers))
         dims = [int(dim) for dim in summary.stdout.splitlines()[-2].split()[2].split("x")]
