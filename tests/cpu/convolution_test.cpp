@@ -113,8 +113,8 @@ void check(ConvProblem p, float floor = -1) {
   Tensor dy = Tensor::random(outs, p.out_channels, p.out_pitch);
   Tensor filter = Tensor::random(p.out_channels, per_output);
   Tensor bias = Tensor::random(1, p.out_channels), residual = Tensor::random(outs, p.out_channels);
-  for (Tensor* tensor : {&x, &dy})
-    std::ranges::replace_if(tensor->data, [=](float value) { return value < floor; }, 0);
+  x.zero_below(floor);
+  dy.zero_below(floor);
   if (p.allow_bf16) {
     // Rounding then loses nothing, so the usual accuracy is due.
     round_to_eighths(x);

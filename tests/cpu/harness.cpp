@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 #include <set>
@@ -64,6 +65,10 @@ Tensor Tensor::random(int64_t rows, int64_t cols, int64_t pitch) {
     tensor.data[i] = i % pitch < cols ? uniform(engine) : NAN;
   }
   return tensor;
+}
+
+void Tensor::zero_below(float floor) {
+  std::ranges::replace_if(data, [=](float x) { return x < floor; }, 0);
 }
 
 void expect_all_match(const Candidates& candidates, const std::vector<Tensor*>& inputs,

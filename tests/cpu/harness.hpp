@@ -15,6 +15,7 @@ struct Tensor {
   static Tensor random(int64_t rows, int64_t cols, int64_t pitch);
   static Tensor random(int64_t rows, int64_t cols) { return random(rows, cols, cols); }
   double at(int64_t row, int64_t col) const { return data[row * pitch + col]; }
+  void zero_below(float floor);
 };
 
 /// The right answer, dense, and the pitch with which a kernel is to write it.

@@ -14,6 +14,7 @@ doppio_library(cpu_conv
     pool.cpp
     product.cpp
     routines.cpp
+    sparse_vector.cpp
     sparsity.cpp
     tiling.cpp
     wide_gradient.cpp
@@ -43,6 +44,7 @@ set(routines
   gather.cpp
   max_pool.cpp
   multiply.cpp
+  sum_terms.cpp
   table.cpp
   transforms.cpp)
 add_instruction_set(baseline "${routines}")

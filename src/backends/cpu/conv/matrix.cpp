@@ -2,6 +2,7 @@
 
 #include "backends/cpu/conv/candidates.hpp"
 #include "backends/cpu/conv/product.hpp"
+#include "backends/cpu/conv/sparse_vector.hpp"
 #include "core/parallel.hpp"
 
 namespace doppio::cpu {
@@ -58,6 +59,9 @@ Candidates matrix_products(const MatrixProblem& problem) {
     list.insert(problem.rows <= 4 ? list.begin() : list.end(),
                 {"dot", [=] { return dot_products(problem); }});
   }
+  // It doubles the weights' memory, so it waits for the tuner.
+  if (problem.rows == 1 && problem.transpose_b && problem.constant_b)
+    list.push_back({"nonzeros", [=] { return sparse_vector_product(problem); }});
   return list;
 }
 

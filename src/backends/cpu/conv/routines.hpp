@@ -96,6 +96,15 @@ struct DotJob {
   int64_t pitch;
 };
 
+/// c = the sum of a[k] times row k of a dense b, for each k of `terms`.
+struct TermsJob {
+  int64_t cols, count;
+  const int64_t* terms;
+  const float* a;
+  const float* b;
+  float* c;
+};
+
 /// One line of the output of a depthwise convolution, or of max pooling.
 struct DepthwiseJob {
   /// An input line under the window, and the first of the taps that lie on it.
@@ -218,6 +227,7 @@ struct Routines {
   Multiply multiply;
   void (*gather)(const GatherJob&);
   void (*dot_products)(const DotJob&);
+  void (*sum_terms)(const TermsJob&);
   void (*depthwise)(const DepthwiseJob&, const Epilogue&, float* y);
   /// Adds the line's share of the filter gradient to `sums`.
   void (*depthwise_gradient)(const DepthwiseJob&, const float* dy, float* sums);

@@ -11,6 +11,7 @@ extern constinit const Routines kRoutines{
     .multiply = multiply,
     .gather = gather,
     .dot_products = dot_products,
+    .sum_terms = sum_terms,
     .depthwise = depthwise,
     .depthwise_gradient = depthwise_gradient,
     .max_pool = max_pool,

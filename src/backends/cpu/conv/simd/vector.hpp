@@ -195,6 +195,7 @@ void multiply(const MultiplyJob& job);
 void multiply_sparse(const MultiplyJob& job, const Sheaf& b, const Sheaf& next_b);
 void gather(const GatherJob& job);
 void dot_products(const DotJob& job);
+void sum_terms(const TermsJob& job);
 void depthwise(const DepthwiseJob& job, const Epilogue& epilogue, float* y);
 /// Does nothing and returns false if the line is not of the kind that it knows.
 bool try_sliding_depthwise(const DepthwiseJob& job, const Epilogue& epilogue, float* y);
