@@ -51,7 +51,7 @@ class Chain::Worker {
  public:
   Worker(const Chain& chain, const Launch& launch, size_t index)
       : chain_(chain), inputs_(std::from_range, launch.inputs), result_(launch.outputs[0]) {
-    auto* memory = static_cast<std::byte*>(launch.workspace) + index * chain.own_bytes(chain.step_);
+    auto* memory = static_cast<std::byte*>(launch.workspace) + index * chain.band_bytes();
     for (size_t link = 0; link + 1 < chain.links_.size(); ++link) {
       const size_t bytes = chain.scroll_bytes(link, chain.step_);
       scrolls_.emplace_back(std::span(memory, bytes), chain.links_[link].line_bytes);
@@ -130,6 +130,9 @@ size_t Chain::own_bytes(int step) const {
   for (size_t link = 0; link + 1 < links_.size(); ++link) bytes += scroll_bytes(link, step);
   return bytes;
 }
+
+// Equal sizes let all chains share one workspace, whose parts then stay in their threads' caches.
+size_t Chain::band_bytes() const { return std::max(own_bytes(step_), kMostOwnBytes); }
 
 size_t Chain::kept_bytes() const {
   size_t bytes = 0;

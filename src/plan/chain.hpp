@@ -22,7 +22,7 @@ class Chain {
 
   Chain(std::vector<Link> links, int64_t batch, int threads);
 
-  size_t workspace() const { return bands_.size() * own_bytes(step_); }
+  size_t workspace() const { return bands_.size() * band_bytes(); }
   /// The most lines of a link's result that any band needs.
   int64_t most_lines(size_t link) const;
   int64_t steps_per_band() const { return std::ssize(bands_.back()); }
@@ -47,6 +47,7 @@ class Chain {
   /// A thread's memory for a link's result, and for all of them, in steps of so many lines.
   size_t scroll_bytes(size_t link, int step) const;
   size_t own_bytes(int step) const;
+  size_t band_bytes() const;
 
   std::vector<Link> links_;
   int step_ = 1;
