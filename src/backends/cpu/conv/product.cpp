@@ -68,8 +68,10 @@ Multiplier::Multiplier(Product product, Options options)
 }
 
 void Multiplier::plan_for_zeros() {
-  const bool by_rows = options_.division == Division::rows;
   const int threads = thread_count();
+  // Each block of rows copies b anew, so few rows had better stay together.
+  sparse_division_ = blocks_.total < 48 * threads ? Division::cols : options_.division;
+  const bool by_rows = sparse_division_ == Division::rows;
   sheaves_.emplace(panels_, slices_.total, by_rows ? 1 : threads);
   const int64_t across = by_rows ? 1 : product_.groups * sheaves_->columns().count;
   int64_t blocks = ceil_div(blocks_.total, sheaves_->max_rows());
@@ -83,7 +85,9 @@ void Multiplier::consider_zeros(Operands& operands, const Partition& blocks) con
       !operands.epilogue.pooled &&
       is_sparser_than(sheaves_->break_even(blocks.size), operands.a, product_.a_rows,
                       operands.first_row, blocks.total, slices_.total);
-  if (operands.skips_zeros) operands.blocks = blocks;
+  if (!operands.skips_zeros) return;
+  operands.blocks = blocks;
+  operands.division = sparse_division_;
 }
 
 const Partition& Multiplier::columns(const Operands& operands) const {
@@ -134,7 +138,7 @@ void Multiplier::pack(const float* b, float* packed) const {
 /// Fills in step `index` of a task, but for the addresses of scratch memory.
 void Multiplier::prepare(const Operands& operands, int64_t task, int64_t index, Step& step) const {
   const Partition &blocks = operands.blocks, &panels = columns(operands);
-  const bool by_rows = options_.division == Division::rows;
+  const bool by_rows = operands.division == Division::rows;
   int64_t block = by_rows ? 0 : take_digit(task, blocks.count);
   const int64_t panel = take_digit(task, panels.count), group = take_digit(task, product_.groups);
   if (by_rows) block = take_digit(task, blocks.count);
@@ -237,7 +241,7 @@ void Multiplier::run_tasks(const Operands& operands, int64_t first, int64_t last
 
 void Multiplier::run(const float* a, const float* b, float* c, const Epilogue& epilogue) const {
   const int64_t work = blocks_.size * padded(panels_.size) * (slices_.size + 1) + 1;
-  Operands operands{a, b, c, epilogue, blocks_};
+  Operands operands{a, b, c, epilogue, options_.division, blocks_};
   if (sheaves_) consider_zeros(operands, sparse_blocks_);
   parallel_for(count_tasks(operands), ceil_div(kGrain, work),
                [&](int64_t first, int64_t last) { run_tasks(operands, first, last); });
@@ -246,7 +250,7 @@ void Multiplier::run(const float* a, const float* b, float* c, const Epilogue& e
 void Multiplier::run_rows(const float* a, const float* b, float* c, const Epilogue& epilogue,
                           int64_t first, int64_t count) const {
   const Partition blocks = Partition::by_size(count, kMaxRows, 4);
-  Operands operands{a, b, c, epilogue, blocks, first, Distance::near};
+  Operands operands{a, b, c, epilogue, options_.division, blocks, first, Distance::near};
   if (sheaves_) consider_zeros(operands, Partition::by_size(count, sheaves_->max_rows()));
   run_tasks(operands, 0, count_tasks(operands));
 }

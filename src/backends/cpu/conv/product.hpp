@@ -58,6 +58,7 @@ class Multiplier {
     const float *a, *b;
     float* c;
     Epilogue epilogue;
+    Division division;
     Partition blocks;  ///< Of the rows from `first_row` on.
     int64_t first_row = 0;
     Distance distance = Distance::by_size;  ///< Of a and c.
@@ -85,6 +86,7 @@ class Multiplier {
   std::vector<int64_t> b_cols_;
   std::optional<Sheaves> sheaves_;  ///< Only if zeros may be skipped.
   Partition sparse_blocks_;
+  Division sparse_division_ = Division::rows;
 };
 
 }  // namespace doppio::cpu
