@@ -12,6 +12,7 @@ Partition Partition::by_count(int64_t total, int64_t count, int64_t unit) {
   parts.units_ = ceil_div(total, unit);
   parts.count = std::max<int64_t>(std::min(count, parts.units_), 1);
   parts.size = std::min(total, ceil_div(parts.units_, parts.count) * unit);
+  parts.is_even_ = parts.units_ % parts.count == 0;
   return parts;
 }
 
@@ -35,6 +36,9 @@ Partition Partition::panels(int64_t columns, int64_t tasks) {
                                                                  : widest;
 }
 
-int64_t padded(int64_t columns) { return round_up(columns, routines().lanes); }
+int64_t padded(int64_t columns) {
+  const int lanes = routines().lanes;  // A power of two.
+  return (columns + lanes - 1) & -lanes;
+}
 
 }  // namespace doppio::cpu

@@ -19,7 +19,9 @@ class Partition {
   /// then have equal shares.
   static Partition panels(int64_t columns, int64_t tasks);
 
-  int64_t first(int64_t part) const { return std::min(total, part * units_ / count * unit_); }
+  int64_t first(int64_t part) const {
+    return std::min(total, is_even_ ? part * size : part * units_ / count * unit_);
+  }
   int64_t length(int64_t part) const { return first(part + 1) - first(part); }
 
   int64_t total = 0, count = 1;
@@ -27,6 +29,7 @@ class Partition {
 
  private:
   int64_t unit_ = 1, units_ = 0;
+  bool is_even_ = true;  // Spares a division, which counts in a job of a microsecond.
 };
 
 /// `columns` rounded up to whole vectors.
@@ -34,7 +37,7 @@ int64_t padded(int64_t columns);
 
 /// Splits the fastest-changing coordinate, of `extent`, off a task's index.
 inline int64_t take_digit(int64_t& index, int64_t extent) {
-  return std::exchange(index, index / extent) % extent;
+  return extent == 1 ? 0 : std::exchange(index, index / extent) % extent;
 }
 
 }  // namespace doppio::cpu

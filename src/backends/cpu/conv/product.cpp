@@ -35,6 +35,11 @@ Multiplier::Multiplier(Product product, Options options)
   const int64_t rows = product_.a_rows.size(), depth = product_.a_depth.size();
   const int threads = thread_count();
   slices_ = Partition::by_count(depth, options.slices);
+  for (int64_t slice = 0; slice < slices_.count; ++slice) {
+    // A block of b that is packed on the way should stay in the nearest cache.
+    const int most = options.packed ? kMaxDepth : kMaxDepth / 2;
+    steps_.push_back(Partition::by_size(slices_.length(slice), most, routines().lanes));
+  }
   distant_a_ = is_distant(product_.groups * rows * depth);
 
   int64_t limit = kMaxRows;
@@ -144,9 +149,7 @@ void Multiplier::prepare(const Operands& operands, int64_t task, int64_t index, 
   if (by_rows) block = take_digit(task, blocks.count);
   const int64_t slice = task;
 
-  // A block of b that is packed on the way should stay in the nearest cache.
-  const int limit = options_.packed ? kMaxDepth : kMaxDepth / 2;
-  const Partition steps = Partition::by_size(slices_.length(slice), limit, routines().lanes);
+  const Partition& steps = steps_[slice];
   const int64_t row = operands.first_row + blocks.first(block);
   const int64_t k = slices_.first(slice) + steps.first(index);
   const int rows = blocks.length(block), cols = panels.length(panel), depth = steps.length(index);

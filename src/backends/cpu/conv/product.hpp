@@ -81,6 +81,7 @@ class Multiplier {
   Product product_;
   Options options_;
   Partition blocks_, panels_, slices_;
+  std::vector<Partition> steps_;  ///< Of each slice.
   bool distant_a_, distant_b_, distant_c_;
   bool streams_a_ = false;  ///< Each step of a block fetches an equal share of the next block.
   std::vector<int64_t> b_cols_;
