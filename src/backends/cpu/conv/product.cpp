@@ -243,9 +243,10 @@ void Multiplier::run_tasks(const Operands& operands, int64_t first, int64_t last
 }
 
 void Multiplier::run(const float* a, const float* b, float* c, const Epilogue& epilogue) const {
-  const int64_t work = blocks_.size * padded(panels_.size) * (slices_.size + 1) + 1;
   Operands operands{a, b, c, epilogue, options_.division, blocks_};
   if (sheaves_) consider_zeros(operands, sparse_blocks_);
+  const int64_t work =
+      operands.blocks.size * padded(columns(operands).size) * (slices_.size + 1) + 1;
   parallel_for(count_tasks(operands), ceil_div(kGrain, work),
                [&](int64_t first, int64_t last) { run_tasks(operands, first, last); });
 }
