@@ -17,6 +17,8 @@ constexpr int kRowUnit = 24;
 constexpr int64_t kGrain = 1 << 17;
 /// A b of so many floats stays in the level 2 cache.
 constexpr int64_t kSmallB = 64 << 10;
+/// Where zeros are skipped, each block of rows copies b anew. For fewer than these, that shows.
+constexpr int kFewRows = 48;
 
 }  // namespace
 
@@ -74,8 +76,7 @@ Multiplier::Multiplier(Product product, Options options)
 
 void Multiplier::plan_for_zeros() {
   const int threads = thread_count();
-  // Each block of rows copies b anew, so few rows had better stay together.
-  sparse_division_ = blocks_.total < 48 * threads ? Division::cols : options_.division;
+  sparse_division_ = blocks_.total < kFewRows * threads ? Division::cols : options_.division;
   const bool by_rows = sparse_division_ == Division::rows;
   sheaves_.emplace(panels_, slices_.total, by_rows ? 1 : threads);
   const int64_t across = by_rows ? 1 : product_.groups * sheaves_->columns().count;
@@ -226,14 +227,13 @@ void Multiplier::run_tasks(const Operands& operands, int64_t first, int64_t last
       job.c = partial;
     }
     // The task after the last is likely to be this thread's too.
-    if (task < tasks) {
-      prepare(operands, task, index, *next);
-      look_ahead(*next, operands.distance, job);
-    }
+    const bool has_next = task < tasks;
+    if (has_next) prepare(operands, task, index, *next);
     if (operands.skips_zeros) {
-      routines().multiply_sparse(job, step->sheaf, task < tasks ? next->sheaf : Sheaf());
+      routines().multiply_sparse(job, step->sheaf, has_next ? next->sheaf : Sheaf());
       continue;
     }
+    if (has_next) look_ahead(*next, operands.distance, job);
     if (!options_.packed) {
       job.b = step->packing.to = b_block;
       routines().gather(step->packing);
