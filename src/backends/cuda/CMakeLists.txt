@@ -9,7 +9,8 @@ target_compile_options(doppio_cuda_portable PRIVATE --prec-div=false --prec-sqrt
 add_subdirectory(conv)
 
 add_library(doppio_cuda MODULE
-  backend.cpp capture.cpp cublas.cpp cudnn_graph.cpp cudnn_kernels.cpp padded.cpp)
+  backend.cpp capture.cpp cublas.cpp cudnn_graph.cpp cudnn_kernels.cpp epilogue.cpp padded.cpp
+  pointwise.cpp)
 target_include_directories(doppio_cuda SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
 target_link_libraries(doppio_cuda
   PRIVATE doppio_cuda_portable doppio_cuda_conv CUDA::cublasLt ${CUDNN_LIBRARY})

@@ -6,6 +6,7 @@
 #include "backends/cuda/cublas.hpp"
 #include "backends/cuda/cudnn_kernels.hpp"
 #include "backends/cuda/padded.hpp"
+#include "backends/cuda/pointwise.hpp"
 #include "backends/cuda/portable.hpp"
 
 namespace doppio::cuda {
@@ -134,18 +135,22 @@ class CudaBackend final : public Backend {
     return event;
   }
 
+  Candidates library_kernels(const Task& task, ConvPass pass) {
+    return pointwise_candidates(cublas_, task, pass) + cudnn_candidates(cudnn_, task, pass);
+  }
+
   Candidates fast_candidates(const Task& task) {
     if (std::holds_alternative<op::Convolution>(task.op)) {
       return small_window_candidates(task) + own_kernels(task, tensor_core_convolutions) +
-             cudnn_candidates(cudnn_, task, ConvPass::forward);
+             library_kernels(task, ConvPass::forward);
     }
     if (std::holds_alternative<op::DataGradient>(task.op)) {
       return own_kernels(task, tensor_core_data_gradients) +
-             cudnn_candidates(cudnn_, task, ConvPass::data_gradient);
+             library_kernels(task, ConvPass::data_gradient);
     }
     if (std::holds_alternative<op::FilterGradient>(task.op)) {
       return tensor_core_filter_gradients(task.conv_problem()) +
-             cudnn_candidates(cudnn_, task, ConvPass::filter_gradient);
+             library_kernels(task, ConvPass::filter_gradient);
     }
     if (std::holds_alternative<op::MatMul>(task.op))
       return cublas_.candidates(task.matrix_problem());

@@ -1,8 +1,8 @@
 #include "backends/cuda/cudnn_kernels.hpp"
 
 #include <array>
-#include <vector>
 
+#include "backends/cuda/epilogue.hpp"
 #include "backends/cuda/portable.hpp"
 #include "doppio/error.hpp"
 
@@ -21,59 +21,32 @@ struct Filter {
   Routine unpacking() const { return copier(packed, plain); }
 };
 
-/// The workspace holds a tensor of ours, then cuDNN's own scratch.
-struct SplitWorkspace {
-  size_t ours;
-
-  explicit SplitWorkspace(size_t bytes) : ours(round_up(bytes, 256)) {}
-  void* theirs(const Launch& launch) const {
-    return static_cast<std::byte*>(launch.workspace) + ours;
-  }
-};
-
-bool has_epilogue(const ConvProblem& p) {
-  return p.has_bias || p.has_residual || !p.activation.is_identity();
-}
-
-/// The launch of an epilogue that finds the sums at `sums`.
-void finish(const Routine& epilogue, void* sums, const Launch& launch) {
-  std::vector<void*> operands(launch.inputs.begin(), launch.inputs.end());
-  operands[0] = sums;
-  epilogue({operands, launch.outputs, nullptr, launch.stream});
-}
-
 Kernel forward(const Task& task, const CudnnEngine& engine) {
-  const ConvProblem p = task.conv_problem();
-  const bool in_place = !p.pooled && p.out_pitch == p.out_channels;
-  const SplitWorkspace split(
-      in_place ? 0 : p.window.out_pixels() * p.batch * p.out_channels * size_of(p.type));
-  const auto run = [=, epilogue = convolution_epilogue(task)](const Launch& launch) {
-    void* sums = in_place ? launch.outputs[0] : launch.workspace;
-    engine.run(launch.inputs[0], launch.inputs[1], sums, split.theirs(launch), launch.stream);
-    if (!in_place || has_epilogue(p)) finish(epilogue, sums, launch);
+  const auto run = [=](const Launch& launch) {
+    engine.run(launch.inputs[0], launch.inputs[1], launch.outputs[0], launch.workspace,
+               launch.stream);
   };
-  return {run, split.ours + engine.workspace, Filter(p).packing()};
+  return with_epilogue(task, {run, engine.workspace, Filter(task.conv_problem()).packing()});
 }
 
 Kernel data_gradient(const Task& task, const CudnnEngine& engine) {
-  const ConvProblem p = task.conv_problem();
-  const auto run = [=, epilogue = convolution_epilogue(task)](const Launch& launch) {
+  const auto run = [=](const Launch& launch) {
     engine.run(launch.outputs[0], launch.inputs[1], launch.inputs[0], launch.workspace,
                launch.stream);
-    if (has_epilogue(p)) finish(epilogue, launch.outputs[0], launch);
   };
-  return {run, engine.workspace, Filter(p).packing()};
+  return with_epilogue(task, {run, engine.workspace, Filter(task.conv_problem()).packing()});
 }
 
+/// The workspace holds the gradient in cuDNN's layout, then cuDNN's own scratch.
 Kernel filter_gradient(const Task& task, const CudnnEngine& engine) {
   const Filter filter(task.conv_problem());
-  const SplitWorkspace split(filter.packed.bytes());
+  const size_t offset = round_up(filter.packed.bytes(), 256);
   const auto run = [=, unpack = filter.unpacking()](const Launch& launch) {
-    engine.run(launch.inputs[0], launch.workspace, launch.inputs[1], split.theirs(launch),
-               launch.stream);
+    engine.run(launch.inputs[0], launch.workspace, launch.inputs[1],
+               static_cast<std::byte*>(launch.workspace) + offset, launch.stream);
     unpack({{&launch.workspace, 1}, launch.outputs, nullptr, launch.stream});
   };
-  return {run, split.ours + engine.workspace};
+  return {run, offset + engine.workspace};
 }
 
 }  // namespace
