@@ -39,6 +39,13 @@ struct Window {
   DOPPIO_INLINE int64_t in_pixels() const { return int64_t{depth.in} * rows.in * cols.in; }
   DOPPIO_INLINE int64_t out_pixels() const { return int64_t{depth.out} * rows.out * cols.out; }
   bool is_planar() const { return depth == Sweep{}; }
+  /// Whether it is planar and undilated, with this size and stride along both axes.
+  bool is_square(int size, int stride) const {
+    const auto suits = [&](const Sweep& sweep) {
+      return sweep.size == size && sweep.dilation == 1 && sweep.stride == stride;
+    };
+    return is_planar() && suits(rows) && suits(cols);
+  }
   /// Whether each position is the input pixel of the same index.
   bool is_pointwise() const { return is_sampling() && in_pixels() == out_pixels(); }
   /// Whether each position is one input pixel, of which some may be skipped.

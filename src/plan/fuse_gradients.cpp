@@ -81,12 +81,9 @@ class GradientFuser {
 /// Whether one kernel can give both gradients of the convolution that reads `x`.
 bool has_joint_gradients(const op::FilterGradient& gradient, Value x, Value dy) {
   const Window& window = gradient.window;
-  const auto suits = [&](const Sweep& sweep) {
-    return sweep.size == 3 && sweep.dilation == 1 && sweep.stride == window.rows.stride;
-  };
-  return window.is_planar() && suits(window.rows) && suits(window.cols) &&
-         window.rows.stride <= 2 && gradient.groups == x.dim(1) && gradient.groups == dy.dim(1) &&
-         gradient.groups % kChannelVector == 0 && std::max(x.count(), dy.count()) < INT_MAX;
+  return (window.is_square(3, 1) || window.is_square(3, 2)) && gradient.groups == x.dim(1) &&
+         gradient.groups == dy.dim(1) && gradient.groups % kChannelVector == 0 &&
+         std::max(x.count(), dy.count()) < INT_MAX;
 }
 
 /// Lets a depthwise data gradient give the filter's too, from the same reading of dy and x.

@@ -8,19 +8,20 @@ namespace doppio {
 namespace {
 
 /// For each job, the earlier ones whose results it reads, or that use a buffer which it overwrites.
-std::vector<std::vector<int>> find_needs(const std::vector<Job>& jobs, const Storage& storage) {
-  std::vector<std::vector<int>> needs(jobs.size());
-  std::vector<std::vector<int>> users(storage.blocks.size()), writers(storage.blocks.size());
+std::vector<std::vector<int>> find_needs(const std::vector<Job>& jobs, const Storage& storage,
+                                         const std::vector<std::vector<int>>& users) {
+  std::vector<std::vector<int>> needs(jobs.size()), writers(storage.blocks.size());
   for (int index = 0; index < std::ssize(jobs); ++index) {
+    const auto earlier = std::views::take_while([index](int user) { return user < index; });
     for (const Place place : jobs[index].inputs) {
       if (place.block >= 0) needs[index].append_range(writers[place.block]);
     }
     for (const Place place : jobs[index].outputs) {
       if (place.block < 0) continue;
-      if (storage.blocks[place.block].buffer) needs[index].append_range(users[place.block]);
+      if (storage.blocks[place.block].buffer)
+        needs[index].append_range(users[place.block] | earlier);
       writers[place.block].push_back(index);
     }
-    for (const Place place : all_places(jobs[index])) users[place.block].push_back(index);
   }
   return needs;
 }
@@ -86,7 +87,7 @@ void put_in_line(std::vector<Job>& jobs) {
 
 void add_waits(std::vector<Job>& jobs, const Storage& storage, const MemoryMap& map) {
   const auto users = users_by_block(jobs, storage);
-  for (auto&& [job, needs] : std::views::zip(jobs, find_needs(jobs, storage))) {
+  for (auto&& [job, needs] : std::views::zip(jobs, find_needs(jobs, storage, users))) {
     job.after.append_range(needs);
     for (const Place place : all_places(job)) {
       for (const int block : map.predecessors[place.block]) job.after.append_range(users[block]);

@@ -66,19 +66,19 @@ __global__ void pack_taps(const float* weights, float* packed, FilterView filter
 }
 
 /// The pixels of a strip, with what their epilogue needs. Making it starts all loads.
-template <class T, int kPixels, bool kGated>
+template <class T, int kRows, int kCols, bool kGated>
 class Results {
  public:
-  /// `pixel_of(i)` may give kNoPixel.
-  template <class PixelOf>
-  __device__ Results(const Output& output, int channel, PixelOf pixel_of)
-      : output_(output), channel_(channel) {
+  __device__ Results(const Strips<kRows, kCols>& strips, Origin origin, int channel)
+      : output_(strips.output), channel_(channel) {
     DOPPIO_UNROLL
-    for (int c = 0; c < kLanes; ++c) biases_[c] = output.bias_of(channel + c);
+    for (int c = 0; c < kLanes; ++c) biases_[c] = output_.bias_of(channel + c);
     DOPPIO_UNROLL
     for (int i = 0; i < kPixels; ++i) {
-      pixels_[i] = pixel_of(i);
-      if (kGated) gates_[i] = output.read_vector<Vector>(output.gate, pixels_[i], channel);
+      const int row = origin.row + i / kCols, col = origin.col + i % kCols;
+      const int rows = strips.rows.out, cols = strips.cols.out;
+      pixels_[i] = row < rows && col < cols ? (origin.image * rows + row) * cols + col : kNoPixel;
+      if (kGated) gates_[i] = output_.read_vector<Vector>(output_.gate, pixels_[i], channel);
     }
   }
 
@@ -90,6 +90,7 @@ class Results {
 
  private:
   using Vector = Elements<T, kLanes>;
+  static constexpr int kPixels = kRows * kCols;
 
   const Output& output_;
   int channel_;
@@ -103,18 +104,13 @@ __global__ void __launch_bounds__(kThreads)
     depthwise_convolution(const Strips<kRows, kCols> strips) {
   const Share share(strips);
   if (!share.exists) return;
-  const int image = share.origin.image, row = share.origin.row, col = share.origin.col;
-  const Sweep& rows = strips.rows;
-  const Sweep& cols = strips.cols;
+  const auto [image, row, col] = share.origin;
 
   // All loads come first: a thread has little else to hide their latency behind.
   const Patch<T, reach(kRows, kStride), reach(kCols, kStride)> x(
-      strips.source, {image, rows.source(row, 0), cols.source(col, 0)}, share.channel);
-  const Results<T, kRows * kCols, kGated> results(strips.output, share.channel, [&](int i) {
-    const int line = row + i / kCols, column = col + i % kCols;
-    return line < rows.out && column < cols.out ? (image * rows.out + line) * cols.out + column
-                                                : kNoPixel;
-  });
+      strips.source, {image, strips.rows.source(row, 0), strips.cols.source(col, 0)},
+      share.channel);
+  const Results<T, kRows, kCols, kGated> results(strips, share.origin, share.channel);
 
   DOPPIO_UNROLL
   for (int i = 0; i < kRows * kCols; ++i) {

@@ -16,12 +16,9 @@ inline constexpr int kTaps = kSize * kSize;
 inline constexpr int kLanes = 4;
 
 inline bool applies(const ConvProblem& conv, int stride) {
-  const auto suits = [&](const Sweep& sweep) {
-    return sweep.size == kSize && sweep.dilation == 1 && sweep.stride == stride;
-  };
   return conv.in_channels == conv.groups && conv.out_channels == conv.groups &&
-         conv.groups % 8 == 0 && suits(conv.window.rows) && suits(conv.window.cols) &&
-         !conv.pooled && !conv.has_residual;
+         conv.groups % 8 == 0 && conv.window.is_square(kSize, stride) && !conv.pooled &&
+         !conv.has_residual;
 }
 
 /// The extent of the patch under `positions` windows.
