@@ -5,6 +5,8 @@
 
 namespace doppio {
 
+enum class ConvPass : uint8_t { forward, data_gradient, filter_gradient };
+
 /// A convolution as a backend sees it: y = pool(activation(x * filter + bias + residual)).
 ///
 /// x, residual and y are channels-last and of `type`. The filter is fp32 in Caffe's order,

@@ -12,6 +12,14 @@
 #define DOPPIO_PORTABLE
 #define DOPPIO_UNROLL
 #endif
+// Unrolls a loop with constant bounds on a CPU too, so that its arrays can live in registers.
+#if defined(__CUDA_ARCH__)
+#define DOPPIO_UNROLLED _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define DOPPIO_UNROLLED
+#else
+#define DOPPIO_UNROLLED _Pragma("GCC unroll 64")
+#endif
 #define DOPPIO_INLINE DOPPIO_PORTABLE inline __attribute__((always_inline))
 // For long and rare formulas, which would crowd the kernel that they share with the common ones.
 #define DOPPIO_OUT_OF_LINE DOPPIO_PORTABLE inline __attribute__((noinline))

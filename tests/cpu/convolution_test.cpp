@@ -8,6 +8,8 @@
 #include "backends/cpu/conv/bf16.hpp"
 #include "backends/cpu/conv/candidates.hpp"
 #include "backends/cpu/conv/winograd.hpp"
+#include "backends/cpu/executor.hpp"
+#include "backends/portable/winograd.hpp"
 #include "core/parallel.hpp"
 #include "cpu/harness.hpp"
 
@@ -83,6 +85,37 @@ Candidates with_every_winograd(Candidates list, const std::vector<Pass>& passes)
   return list;
 }
 
+/// The GPU's transforms, around plain loops in place of its matrix products.
+Candidates with_whole_winograd(Candidates list, const ConvProblem& p, ConvPass pass) {
+  namespace winograd = portable::winograd;
+  const bool is_dense = pass == ConvPass::forward         ? p.out_pitch == p.out_channels
+                        : pass == ConvPass::data_gradient ? p.in_pitch == p.in_channels
+                                                          : true;
+  if (!winograd::suits(p) || !is_dense || p.has_bias || p.has_residual || p.pooled ||
+      !p.activation.is_identity()) {
+    return list;
+  }
+  const int64_t tiles = winograd::Layout::of(p, pass).by_tiles.tiles();
+  const int64_t ins = p.in_channels, outs = p.out_channels;
+  const auto products = [=](const Launch& launch) {
+    const float *a = launch.in<float>(0), *b = launch.in<float>(1);
+    float* c = launch.out<float>();
+    const std::array sizes{tiles * outs, tiles * ins, outs * ins};
+    std::fill_n(c, winograd::kPoints * sizes.at(std::to_underlying(pass)), 0.f);
+    for (int64_t tile = 0; tile < winograd::kPoints * tiles; ++tile) {
+      for (int64_t pair = 0; pair < outs * ins; ++pair) {
+        const int64_t x = tile * ins + pair % ins, y = tile * outs + pair / ins;
+        const int64_t w = tile / tiles * outs * ins + pair;
+        if (pass == ConvPass::forward) c[y] += a[x] * b[w];
+        if (pass == ConvPass::data_gradient) c[x] += a[y] * b[w];
+        if (pass == ConvPass::filter_gradient) c[w] += a[x] * b[y];
+      }
+    }
+  };
+  list.push_back({"whole", [=] { return winograd::kernel<Executor>(p, pass, {products}); }});
+  return list;
+}
+
 /// Leaves so few digits that bf16 holds even the sums of Winograd's smallest transforms.
 void round_to_eighths(Tensor& tensor) {
   for (float& x : tensor.data) x = std::round(8 * x) / 8;
@@ -137,7 +170,7 @@ void check(ConvProblem p, float floor = -1) {
   {
     SCOPED_TRACE("forward");
     expect_all_match(
-        forward_candidates(p),
+        with_whole_winograd(forward_candidates(p), p, ConvPass::forward),
         {&x, &filter, p.has_bias ? &bias : nullptr, p.has_residual ? &residual : nullptr},
         apply_epilogue(p, sums, bias, residual), p.batch * p.window.rows.out);
   }
@@ -145,13 +178,13 @@ void check(ConvProblem p, float floor = -1) {
   p.activation = {};
   {
     SCOPED_TRACE("data gradient");
-    expect_all_match(with_every_winograd(data_gradients(p), data_gradient_passes(p)),
-                     {&dy, &filter}, dx);
+    const Candidates list = with_whole_winograd(data_gradients(p), p, ConvPass::data_gradient);
+    expect_all_match(with_every_winograd(list, data_gradient_passes(p)), {&dy, &filter}, dx);
   }
   SCOPED_TRACE("filter gradient");
-  expect_all_match(
-      with_every_winograd(filter_gradients(p), {forward_pass(p)}, winograd_filter_gradient),
-      {&x, &dy}, dfilter);
+  const Candidates list = with_whole_winograd(filter_gradients(p), p, ConvPass::filter_gradient);
+  expect_all_match(with_every_winograd(list, {forward_pass(p)}, winograd_filter_gradient),
+                   {&x, &dy}, dfilter);
 }
 
 /// Checks seeded random problems. `shape` draws the window and the channels.

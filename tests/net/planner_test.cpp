@@ -123,8 +123,12 @@ class RandomNets : public OnTarget {
   }
 
   static void compare(uint32_t seed, const NetOptions& how) {
-    const std::string prototxt = random_net(seed);
-    SCOPED_TRACE(text("net ", seed, ":\n", prototxt));
+    SCOPED_TRACE(text("net ", seed));
+    compare(random_net(seed), how);
+  }
+
+  static void compare(const std::string& prototxt, const NetOptions& how) {
+    SCOPED_TRACE(prototxt);
     const NetOptions plain{.phase = how.phase, .seed = how.seed, .optimize = false};
     Reference reference(prototxt, [&] { return make_net(prototxt, plain); }, how.precision);
     Net net = make_net(prototxt, how);
@@ -148,6 +152,20 @@ TEST_P(RandomNets, PlainIsTheSameEverywhere) {
   NetOptions how = options(Phase::train);
   how.optimize = false;
   for (uint32_t seed = 0; seed < count() / 2; ++seed) compare(seed, how);
+}
+
+TEST_P(RandomNets, WideConvolutionsEqualPlainOnes) {
+  const auto convolution = [](const char* bottom, const char* top, int outputs, int size, int pad) {
+    return layer("Convolution", bottom, top,
+                 text("convolution_param { num_output: ", outputs, " kernel_size: ", size,
+                      " pad: ", pad, " }"));
+  };
+  // "b" and "c" are written into their concatenation.
+  compare("force_backward: true " + input("x", {3, 17, 13, 11}) + convolution("x", "a", 24, 3, 1) +
+              convolution("a", "b", 16, 1, 0) + convolution("a", "c", 32, 3, 1) +
+              layer("Concat", "a b c", "all") + convolution("all", "d", 19, 3, 3) +
+              convolution("d", "e", 21, 1, 0) + convolution("e", "y", 18, 3, 0),
+          options(Phase::train));
 }
 
 TEST_P(RandomNets, TunedEqualsPlain) {

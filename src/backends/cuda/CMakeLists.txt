@@ -2,7 +2,7 @@
 set(CMAKE_UNITY_BUILD OFF)
 
 doppio_library(cuda_portable
-  SOURCES portable.cu small_windows.cu
+  SOURCES portable.cu small_windows.cu winograd.cu
   USES doppio_graph CUDA::cudart_static)
 # Within 2 units in the last place, and several times shorter than the exactly rounded forms.
 target_compile_options(doppio_cuda_portable PRIVATE --prec-div=false --prec-sqrt=false)
@@ -10,7 +10,7 @@ add_subdirectory(conv)
 
 add_library(doppio_cuda MODULE
   backend.cpp capture.cpp cublas.cpp cudnn_graph.cpp cudnn_kernels.cpp epilogue.cpp padded.cpp
-  pointwise.cpp)
+  products.cpp)
 target_include_directories(doppio_cuda SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
 target_link_libraries(doppio_cuda
   PRIVATE doppio_cuda_portable doppio_cuda_conv CUDA::cublasLt ${CUDNN_LIBRARY})

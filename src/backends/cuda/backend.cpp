@@ -6,8 +6,8 @@
 #include "backends/cuda/cublas.hpp"
 #include "backends/cuda/cudnn_kernels.hpp"
 #include "backends/cuda/padded.hpp"
-#include "backends/cuda/pointwise.hpp"
 #include "backends/cuda/portable.hpp"
+#include "backends/cuda/products.hpp"
 
 namespace doppio::cuda {
 namespace {
@@ -136,7 +136,7 @@ class CudaBackend final : public Backend {
   }
 
   Candidates library_kernels(const Task& task, ConvPass pass) {
-    return pointwise_candidates(cublas_, task, pass) + cudnn_candidates(cudnn_, task, pass);
+    return product_candidates(cublas_, task, pass) + cudnn_candidates(cudnn_, task, pass);
   }
 
   Candidates fast_candidates(const Task& task) {

@@ -15,12 +15,21 @@ void check(cublasStatus_t status, const char* action) {
 }
 
 /// A row-major matrix, which cuBLAS sees as its transpose.
-cublasLtMatrixLayoutOpaque_t layout(Type type, int64_t rows, int64_t cols, bool transposed) {
+cublasLtMatrixLayoutOpaque_t layout(Type type, int64_t rows, int64_t cols, bool transposed,
+                                    int32_t copies) {
   constexpr std::array kTypes{CUDA_R_32F, CUDA_R_16F, CUDA_R_16BF};
   const int64_t width = transposed ? rows : cols, height = transposed ? cols : rows;
   cublasLtMatrixLayoutOpaque_t layout{};
   check(cublasLtMatrixLayoutInit(&layout, kTypes[std::to_underlying(type)], width, height, width),
         "describe a matrix");
+  const auto set = [&](cublasLtMatrixLayoutAttribute_t which, auto value) {
+    check(cublasLtMatrixLayoutSetAttribute(&layout, which, &value, sizeof value),
+          "describe a matrix");
+  };
+  if (copies > 1) {
+    set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, copies);
+    set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, rows * cols);
+  }
   return layout;
 }
 
@@ -29,10 +38,10 @@ struct Product {
   cublasLtMatmulDescOpaque_t operation{};
   cublasLtMatrixLayoutOpaque_t a, b, c;
 
-  explicit Product(const MatrixProblem& p)
-      : a(layout(p.type, p.rows, p.depth, p.transpose_a)),
-        b(layout(p.type, p.depth, p.cols, p.transpose_b)),
-        c(layout(Type::f32, p.rows, p.cols, false)) {
+  Product(const MatrixProblem& p, int copies)
+      : a(layout(p.type, p.rows, p.depth, p.transpose_a, copies)),
+        b(layout(p.type, p.depth, p.cols, p.transpose_b, copies)),
+        c(layout(Type::f32, p.rows, p.cols, false, copies)) {
     check(cublasLtMatmulDescInit(&operation,
                                  p.allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
                                  CUDA_R_32F),
@@ -66,21 +75,22 @@ cublasLtMatmulPreferenceOpaque_t preference() {
 
 }  // namespace
 
-Candidates Cublas::candidates(const MatrixProblem& problem) {
+Candidates Cublas::candidates(const MatrixProblem& problem, int copies) {
   Candidates candidates;
   for (int rank = 0; rank < kShortlist; ++rank) {
-    candidates.push_back({text("cublas ", rank), [=, this] { return build(problem, rank); }});
+    candidates.push_back(
+        {text("cublas ", rank), [=, this] { return build(problem, copies, rank); }});
   }
   return candidates;
 }
 
-std::optional<Kernel> Cublas::build(const MatrixProblem& problem, int rank) {
+std::optional<Kernel> Cublas::build(const MatrixProblem& problem, int copies, int rank) {
   if (!handle_) {
     cublasLtHandle_t raw = nullptr;
     check(cublasLtCreate(&raw), "start");
     handle_.reset(raw, cublasLtDestroy);
   }
-  const auto p = std::make_shared<Product>(problem);
+  const auto p = std::make_shared<Product>(problem, copies);
   cublasLtMatmulPreferenceOpaque_t wishes = preference();
   std::array<cublasLtMatmulHeuristicResult_t, kShortlist> results{};
   int found = 0;

@@ -12,10 +12,11 @@ namespace doppio::cuda {
 /// Matrix products by cuBLASLt, which is started on first use.
 class Cublas {
  public:
-  Candidates candidates(const MatrixProblem& problem);
+  /// For so many `copies` of the problem, whose matrices lie one after the other.
+  Candidates candidates(const MatrixProblem& problem, int copies = 1);
 
  private:
-  std::optional<Kernel> build(const MatrixProblem& problem, int rank);
+  std::optional<Kernel> build(const MatrixProblem& problem, int copies, int rank);
 
   std::shared_ptr<cublasLtContext> handle_;
 };

@@ -19,8 +19,6 @@ class CudnnHandle {
   std::shared_ptr<cudnnContext> handle_;
 };
 
-enum class ConvPass : uint8_t { forward, data_gradient, filter_gradient };
-
 /// One of cuDNN's ways to compute a bare convolution or one of its gradients.
 struct CudnnEngine {
   size_t workspace = 0;

@@ -8,6 +8,9 @@ namespace doppio::cuda {
 Kernel portable_kernel(const Task& task);
 Candidates small_window_candidates(const Task& task);
 
+/// See portable/winograd.hpp.
+Kernel winograd_kernel(const ConvProblem& problem, ConvPass pass, const Kernel& products);
+
 /// Converts a tensor's type and layout.
 inline Routine copier(const Tensor& from, const Tensor& to) {
   return portable_kernel({op::Map{Copy{}}, {from}, {to}}).run;

@@ -1,34 +1,8 @@
-#include "backends/cpu/conv/simd/toom_cook.hpp"
 #include "backends/cpu/conv/simd/vector.hpp"
+#include "math/toom_cook.hpp"
 
 namespace doppio::cpu::DOPPIO_ISA {
 namespace {
-
-/// Row `row` of a constant matrix times `values`. Zeros and ones cost nothing once it is unrolled.
-template <const auto& kMatrix>
-DOPPIO_INLINE Vector dot(int row, const Vector (&values)[kMatrix.kCols]) {
-  Vector sum = -Vector{};  // Unlike +0, it changes no value that it is added to.
-  DOPPIO_UNROLLED for (int i = kMatrix.kCols - 1; i >= 0; --i) {
-    if (kMatrix.at[row][i] != 0) sum += kMatrix.at[row][i] * values[i];
-  }
-  return sum;
-}
-
-/// Computes matrix * square * matrix^T. `read` gives the square's elements, and `write` takes the
-/// result's, both row by row.
-template <const auto& kMatrix>
-DOPPIO_INLINE void sandwich(auto read, auto write) {
-  constexpr int kIn = kMatrix.kCols, kOut = kMatrix.kRows;
-  Vector columns[kOut][kIn];
-  DOPPIO_UNROLLED for (int i = 0; i < kIn; ++i) {
-    Vector row[kIn];
-    DOPPIO_UNROLLED for (int j = 0; j < kIn; ++j) row[j] = read(i, j);
-    DOPPIO_UNROLLED for (int j = 0; j < kOut; ++j) columns[j][i] = dot<kMatrix>(j, row);
-  }
-  DOPPIO_UNROLLED for (int i = 0; i < kOut; ++i) {
-    DOPPIO_UNROLLED for (int j = 0; j < kOut; ++j) write(i, j, dot<kMatrix>(i, columns[j]));
-  }
-}
 
 DOPPIO_INLINE bool covers(const Square& square, int row, int col) {
   return square.inside >> (8 * row + col) & 1;

@@ -14,9 +14,6 @@
 
 // Routines copy their job to the stack, where no store through a float pointer can alias it.
 
-/// Unrolls a loop with constant bounds, so that the arrays it indexes can live in registers.
-#define DOPPIO_UNROLLED _Pragma("GCC unroll 64")
-
 namespace doppio::cpu::DOPPIO_ISA {
 
 #if defined(__AVX512F__)

@@ -1,6 +1,8 @@
 #pragma once
 
-namespace doppio::cpu {
+#include "math/portable.hpp"
+
+namespace doppio {
 
 template <int kRows_, int kCols_>
 struct Coefficients {
@@ -67,4 +69,32 @@ struct ToomCook {
   static constexpr auto kOutputTransposed = kOutput.transposed();
 };
 
-}  // namespace doppio::cpu
+/// Row `row` of a constant matrix times `values`. Zeros and ones cost nothing once it is unrolled.
+template <const auto& kMatrix, class V, int kCount>
+DOPPIO_INLINE V row_times(int row, const V (&values)[kCount]) {
+  constexpr auto matrix = kMatrix;  // A GPU cannot refer to the host's.
+  V sum = -V{};                     // Unlike +0, it changes no value that it is added to.
+  DOPPIO_UNROLLED for (int i = kCount - 1; i >= 0; --i) {
+    if (matrix.at[row][i] != 0) sum += matrix.at[row][i] * values[i];
+  }
+  return sum;
+}
+
+/// Computes matrix * square * matrix^T, of floats or vectors. `read` gives the square's elements,
+/// and `write` takes the result's, both row by row.
+template <const auto& kMatrix>
+DOPPIO_INLINE void sandwich(auto read, auto write) {
+  using V = decltype(read(0, 0));
+  constexpr int kIn = kMatrix.kCols, kOut = kMatrix.kRows;
+  V columns[kOut][kIn];
+  DOPPIO_UNROLLED for (int i = 0; i < kIn; ++i) {
+    V row[kIn];
+    DOPPIO_UNROLLED for (int j = 0; j < kIn; ++j) row[j] = read(i, j);
+    DOPPIO_UNROLLED for (int j = 0; j < kOut; ++j) columns[j][i] = row_times<kMatrix>(j, row);
+  }
+  DOPPIO_UNROLLED for (int i = 0; i < kOut; ++i) {
+    DOPPIO_UNROLLED for (int j = 0; j < kOut; ++j) write(i, j, row_times<kMatrix>(i, columns[j]));
+  }
+}
+
+}  // namespace doppio
