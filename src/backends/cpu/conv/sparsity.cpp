@@ -59,10 +59,11 @@ Sheaf Sheaves::of(const float* packed, int64_t index, int64_t k) const {
 }
 
 double Sheaves::break_even(int64_t rows) const {
-  // In cycles for one term of one row, as measured on Zen 2.
+  // In cycles for one term of one row, as measured on Zen 2 and, for AVX-512, on Emerald Rapids.
   const double vectors = static_cast<double>(ceil_div(columns_.size, routines().lanes));
   const double dense = 0.55 * vectors, per_nonzero = 0.68 * std::max(vectors, 8.);
-  const double stages = 55. * ceil_div(depth_, stage_) / depth_, joining = 2.5 * vectors / rows;
+  const double stages = 55. * ceil_div(depth_, stage_) / depth_;
+  const double joining = (routines().lanes > 8 ? 7.5 : 2.5) * vectors / rows;
   return (dense - stages - joining) / per_nonzero;
 }
 
