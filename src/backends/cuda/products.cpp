@@ -66,9 +66,9 @@ Candidates product_candidates(Cublas& cublas, const Task& task, ConvPass pass) {
       task.outputs.size() > 1) {
     return {};
   }
-  const Candidates sums = p.window.is_pointwise()
-                              ? pointwise(cublas, p, pass, p.batch * p.window.out_pixels())
-                              : by_winograd(cublas, p, pass);
+  Candidates sums = p.window.is_pointwise()
+                        ? pointwise(cublas, p, pass, p.batch * p.window.out_pixels())
+                        : by_winograd(cublas, p, pass);
   if (pass == ConvPass::filter_gradient) return sums;
   return completed(sums, std::bind_front(with_epilogue, task));
 }
