@@ -6,7 +6,7 @@
 #include "backends/cpu/conv/partition.hpp"
 #include "backends/cpu/conv/routines.hpp"
 
-// After a ReLU, half or more of a's elements tend to be zero, and `multiply_sparse` skips them.
+// After a ReLU, about half of a's elements are zero, and `multiply_sparse` skips them.
 namespace doppio::cpu {
 
 /// The columns of a packed b, cut for `multiply_sparse`.

@@ -91,6 +91,7 @@ DOPPIO_INLINE void run_stage(const MultiplyJob& job, int k, int depth, const flo
     Row tile(job, row);
     k == 0 ? tile.start() : tile.resume(held);
     const float* a = terms(row);
+    // Or the compiler spends an addition on each term to keep the common base.
     asm("" : "+r"(a));
     for (; left != 0; left &= left - 1) {
       const uint64_t term = lowest_bit(left);
