@@ -91,9 +91,7 @@ void Multiplier::consider_zeros(Operands& operands, const Partition& blocks) con
       !operands.epilogue.pooled &&
       is_sparser_than(sheaves_->break_even(blocks.size), operands.a, product_.a_rows,
                       operands.first_row, blocks.total, slices_.total);
-  if (!operands.skips_zeros) return;
-  operands.blocks = blocks;
-  operands.division = sparse_division_;
+  if (operands.skips_zeros) operands.blocks = blocks;
 }
 
 const Partition& Multiplier::columns(const Operands& operands) const {
@@ -144,7 +142,8 @@ void Multiplier::pack(const float* b, float* packed) const {
 /// Fills in step `index` of a task, but for the addresses of scratch memory.
 void Multiplier::prepare(const Operands& operands, int64_t task, int64_t index, Step& step) const {
   const Partition &blocks = operands.blocks, &panels = columns(operands);
-  const bool by_rows = operands.division == Division::rows;
+  const bool by_rows =
+      (operands.skips_zeros ? sparse_division_ : options_.division) == Division::rows;
   int64_t block = by_rows ? 0 : take_digit(task, blocks.count);
   const int64_t panel = take_digit(task, panels.count), group = take_digit(task, product_.groups);
   if (by_rows) block = take_digit(task, blocks.count);
@@ -160,7 +159,7 @@ void Multiplier::prepare(const Operands& operands, int64_t task, int64_t index, 
   job = {.rows = rows, .cols = cols, .depth = depth, .a = operands.a + group * product_.a_group};
   job.a_rows = product_.a_rows.list(row, rows, step.a_rows, job.a);
   job.a_depth = product_.a_depth.list(k, depth, step.a_depth, job.a);
-  if (streams_a_ && operands.distance == Distance::by_size) {
+  if (streams_a_ && !operands.skips_zeros && operands.distance == Distance::by_size) {
     const int64_t pitch = slices_.total, turn = panel * steps.count + index;
     const int64_t share = ceil_div(blocks.length(block + 1) * pitch, panels_.count * steps.count);
     job.stream = {operands.a + (row + rows) * pitch + turn * share, share};
@@ -243,7 +242,7 @@ void Multiplier::run_tasks(const Operands& operands, int64_t first, int64_t last
 }
 
 void Multiplier::run(const float* a, const float* b, float* c, const Epilogue& epilogue) const {
-  Operands operands{a, b, c, epilogue, options_.division, blocks_};
+  Operands operands{a, b, c, epilogue, blocks_};
   if (sheaves_) consider_zeros(operands, sparse_blocks_);
   const int64_t work =
       operands.blocks.size * padded(columns(operands).size) * (slices_.size + 1) + 1;
@@ -254,7 +253,7 @@ void Multiplier::run(const float* a, const float* b, float* c, const Epilogue& e
 void Multiplier::run_rows(const float* a, const float* b, float* c, const Epilogue& epilogue,
                           int64_t first, int64_t count) const {
   const Partition blocks = Partition::by_size(count, kMaxRows, 4);
-  Operands operands{a, b, c, epilogue, options_.division, blocks, first, Distance::near};
+  Operands operands{a, b, c, epilogue, blocks, first, Distance::near};
   if (sheaves_) consider_zeros(operands, Partition::by_size(count, sheaves_->max_rows()));
   run_tasks(operands, 0, count_tasks(operands));
 }

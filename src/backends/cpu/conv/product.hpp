@@ -58,7 +58,6 @@ class Multiplier {
     const float *a, *b;
     float* c;
     Epilogue epilogue;
-    Division division;
     Partition blocks;  ///< Of the rows from `first_row` on.
     int64_t first_row = 0;
     Distance distance = Distance::by_size;  ///< Of a and c.
