@@ -29,13 +29,11 @@ install(FILES LICENSE DESTINATION share/doc/doppio RENAME copyright)
 if(TARGET doppio_cuda)
   # NVIDIA's libraries are found where they were at build time, or in its Python packages.
   set_target_properties(doppio_cuda PROPERTIES
-    INSTALL_RPATH "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cudnn/lib"
-    INSTALL_RPATH_USE_LINK_PATH ON)
+    INSTALL_RPATH "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cudnn/lib")
   install(TARGETS doppio_cuda DESTINATION lib/doppio)
 endif()
 foreach(plugin doppio_mpi doppio_nccl)
   if(TARGET ${plugin})
-    set_target_properties(${plugin} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
     install(TARGETS ${plugin} DESTINATION lib/doppio)
   endif()
 endforeach()

@@ -1,8 +1,11 @@
 """`python -m doppio`, and the `doppio` command."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
+
+from PIL import Image
 
 from support import given, layer, linear, write_solver
 
@@ -80,3 +83,21 @@ def test_the_command_runs_python_layers_only_if_allowed():
     allowed = doppio("train", "--solver", solver, "--allow_python")
     assert (allowed.returncode, allowed.stdout) == (0, "imported\n"), allowed.stderr
     assert Path("solver_iter_2.caffemodel").exists()
+
+
+def test_detect_reports_many_photos_in_order_and_each_broken_one():
+    Path("photos").mkdir()
+    names = [f"photos/{index:03}.png" for index in range(200)]
+    broken = names[::70]
+    for width, name in enumerate(names, 1):
+        Image.new("RGB", (width, 8)).save(name)
+    for name in broken:
+        Path(name).write_text("no photo")
+
+    done = doppio("detect", "--model=tiny-yolo-face", "--json", "photos")
+    reports = [json.loads(line) for line in done.stdout.splitlines()]
+    assert done.returncode == 1
+    assert [(each["image"], each["width"]) for each in reports] == [
+        (name, width) for width, name in enumerate(names, 1) if name not in broken
+    ]
+    assert [line.split(": ")[1] for line in done.stderr.splitlines()] == broken

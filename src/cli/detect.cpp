@@ -1,3 +1,5 @@
+#include <atomic>
+#include <cstdlib>
 #include <deque>
 #include <nlohmann/json.hpp>
 
@@ -85,9 +87,13 @@ class Run {
 
   /// Returns whether every photo went through.
   bool go() {
-    decode_ahead(1);
-    const DetectorOptions options = detector_options(photos_.size());
-    Detector detector(options);
+    DetectorOptions options;
+    std::future<Detector> starting = std::async(std::launch::async, [&] {
+      options = detector_options(photos_.size());
+      return Detector(options);
+    });
+    decode_during(starting);
+    Detector detector = starting.get();
     while (taken_ < photos_.size()) {
       std::vector<const Photo*> photos;
       std::vector<Image> images;
@@ -123,7 +129,21 @@ class Run {
   void decode_ahead(size_t count) {
     while (decoding_.size() < count && taken_ + decoding_.size() < photos_.size()) {
       const Photo& photo = photos_[taken_ + decoding_.size()];
-      decoding_.push_back(workers_.start([&photo] { return read_image(photo.path, 3); }));
+      decoding_.push_back(workers_.start([this, &photo] {
+        Image image = read_image(photo.path, 3);
+        decoded_bytes_ += image.pixels.size();
+        return image;
+      }));
+    }
+  }
+
+  /// A GPU takes as long to start as a thousand photos take to decode.
+  void decode_during(const std::future<Detector>& starting) {
+    constexpr size_t kMostBytes = size_t{256} << 20;
+    for (size_t i = 0; i < photos_.size() && decoded_bytes_ < kMostBytes; ++i) {
+      if (starting.wait_for(std::chrono::seconds(0)) == std::future_status::ready) return;
+      decode_ahead(i + thread_count());
+      decoding_[i].wait();
     }
   }
 
@@ -144,6 +164,7 @@ class Run {
 
   std::vector<Photo> photos_;
   size_t taken_ = 0;
+  std::atomic<size_t> decoded_bytes_ = 0;
   std::deque<std::future<Image>> decoding_;
   std::deque<std::future<void>> drawing_;
   bool all_well_ = true;
@@ -179,6 +200,8 @@ DetectorOptions detector_options(size_t photos) {
 
 int detect(const Arguments& arguments) {
   require(!arguments.empty(), "detect needs a photo or a folder of photos");
+  // Each of CUDA's eight work queues takes 10 ms to open and close, and decoding is the limit here.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1", /*replace=*/0);
   return Run(list_photos(arguments, FLAGS_output)).go() ? 0 : 1;
 }
 

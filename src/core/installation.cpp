@@ -30,7 +30,7 @@ std::vector<fs::path> own_folders() {
   return {folder, above / "lib/doppio", above / "share/doppio", above};
 }
 
-const void* plugin_symbol(const char* library, const char* symbol) {
+void* plugin_symbol(const char* library, const char* symbol) {
   const std::vector<fs::path> folders = own_folders();
   const auto home = std::ranges::find_if(folders, [&](const fs::path& folder) {
     std::error_code unreadable;
@@ -38,7 +38,7 @@ const void* plugin_symbol(const char* library, const char* symbol) {
   });
   // A bare name leaves the search to the loader.
   void* handle = dlopen(home == folders.end() ? library : (*home / library).c_str(), RTLD_LAZY);
-  const void* address = handle ? dlsym(handle, symbol) : nullptr;
+  void* address = handle ? dlsym(handle, symbol) : nullptr;
   if (!address) fail(dlerror());
   return address;
 }

@@ -9,8 +9,8 @@ namespace doppio {
 /// Python package, a build folder or an installed tree.
 std::vector<std::filesystem::path> own_folders();
 
-/// The address of `symbol` in one of Doppio's loadable libraries. Throws if either is missing.
-const void* plugin_symbol(const char* library, const char* symbol);
+/// The address of `symbol` in a library that is loaded on demand. Throws if either is missing.
+void* plugin_symbol(const char* library, const char* symbol);
 
 template <class Exported>
 const Exported& load_plugin(const char* library, const char* symbol) {

@@ -1,5 +1,7 @@
 #include "graph/backend.hpp"
 
+#include <future>
+
 #include "backends/cuda/capture.hpp"
 #include "backends/cuda/check.hpp"
 #include "backends/cuda/conv/candidates.hpp"
@@ -34,15 +36,11 @@ Candidates own_kernels(Task task, Candidates (*list)(const ConvProblem&, size_t)
 
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(int gpu) : gpu_(gpu), properties_(properties_of(gpu)) {
-    select();
-    require(has_kernels_for_device(), "this build has no code for the ", properties_.name,
-            ": configure it with -DCMAKE_CUDA_ARCHITECTURES=", properties_.major, properties_.minor,
-            ", or use the CPU");
-    cudaStream_t stream = nullptr;
-    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
-    stream_.reset(stream, cudaStreamDestroy);
-  }
+  /// The GPU's context is made in the background, while the caller reads its net and weights.
+  explicit CudaBackend(int gpu)
+      : gpu_(gpu),
+        properties_(properties_of(gpu)),
+        stream_(std::async(std::launch::async, &CudaBackend::start, this)) {}
 
   bool is_host() const override { return false; }
   size_t capacity() const override { return properties_.totalGlobalMem; }
@@ -118,12 +116,27 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  using Stream = std::shared_ptr<CUstream_st>;
+
+  Stream start() const {
+    check(cudaSetDevice(gpu_), "select the GPU");
+    require(has_kernels_for_device(), "this build has no code for the ", properties_.name,
+            ": configure it with -DCMAKE_CUDA_ARCHITECTURES=", properties_.major, properties_.minor,
+            ", or use the CPU");
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+    return {stream, cudaStreamDestroy};
+  }
+
   /// The current GPU is a property of the calling thread, which may use others too.
-  void select() const { check(cudaSetDevice(gpu_), "select the GPU"); }
+  void select() const {
+    stream_.get();  // Waits for `start`, and throws what it threw.
+    check(cudaSetDevice(gpu_), "select the GPU");
+  }
 
   cudaStream_t stream() const {
     select();
-    return stream_.get();
+    return stream_.get().get();
   }
 
   std::shared_ptr<CUevent_st> record_event(unsigned flags) const {
@@ -159,7 +172,7 @@ class CudaBackend final : public Backend {
 
   int gpu_;
   cudaDeviceProp properties_;
-  std::shared_ptr<CUstream_st> stream_;
+  std::shared_future<Stream> stream_;
   CudnnHandle cudnn_;
   Cublas cublas_;
 };

@@ -4,6 +4,7 @@
 #include <array>
 #include <deque>
 
+#include "backends/cuda/cublas_library.hpp"
 #include "doppio/error.hpp"
 
 namespace doppio::cuda {
@@ -198,6 +199,8 @@ std::optional<CudnnEngine> build(cudnnHandle_t handle, const Descriptor& config)
 
 cudnnHandle_t CudnnHandle::get() {
   if (!handle_) {
+    // cuDNN loads cuBLASLt too, but does not search the folders in which the build found it.
+    cublas_symbol("cublasLtCreate");
     cudnnHandle_t raw = nullptr;
     check(cudnnCreate(&raw), "start");
     handle_.reset(raw, cudnnDestroy);
