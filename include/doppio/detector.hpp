@@ -55,6 +55,7 @@ struct DetectorOptions {
 };
 
 /// A YOLO or SSD net with its resizing, decoding and non-maximum suppression, all on one device.
+/// Several threads may call `detect` at once.
 class Detector {
  public:
   explicit Detector(const DetectorOptions& options = {});

@@ -5,7 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from PIL import Image
+import numpy as np
+from skimage.io import imsave
 
 from support import given, layer, linear, write_solver
 
@@ -90,7 +91,7 @@ def test_detect_reports_many_photos_in_order_and_each_broken_one():
     names = [f"photos/{index:03}.png" for index in range(200)]
     broken = names[::70]
     for width, name in enumerate(names, 1):
-        Image.new("RGB", (width, 8)).save(name)
+        imsave(name, np.zeros((8, width, 3), np.uint8), check_contrast=False)
     for name in broken:
         Path(name).write_text("no photo")
 

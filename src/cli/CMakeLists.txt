@@ -8,6 +8,7 @@ doppio_library(cli
     convert.cpp
     data_tools.cpp
     detect.cpp
+    detect_output.cpp
     eval.cpp
     features.cpp
     flags.cpp

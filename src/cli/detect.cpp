@@ -1,15 +1,15 @@
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <deque>
-#include <nlohmann/json.hpp>
+#include <iostream>
 
 #include "cli/commands.hpp"
+#include "cli/detect_output.hpp"
 #include "cli/photos.hpp"
-#include "cli/table.hpp"
 #include "cli/workers.hpp"
 #include "core/parallel.hpp"
 #include "doppio/detector.hpp"
-#include "io/drawing.hpp"
 #include "io/strings.hpp"
 
 DEFINE_string(names, "", "A file with the name of each class on a line");
@@ -29,54 +29,10 @@ DEFINE_string(output, "", "Where to draw the boxes: an image file for one photo,
 namespace doppio::cli {
 namespace {
 
-using Names = std::vector<std::string>;
-
 template <class T, class Flag>
 std::optional<T> if_given(const char* name, Flag value) {
   if (!is_given(name)) return std::nullopt;
   return static_cast<T>(value);
-}
-
-void print_json(const Photo& photo, const Image& image, const Detections& detections,
-                const Names& names) {
-  using Json = nlohmann::ordered_json;
-  const auto rounded = [](float value, double per_unit) {
-    return std::round(value * per_unit) / per_unit;
-  };
-  Json list = Json::array();
-  for (const auto& [label, score, x1, y1, x2, y2] : detections) {
-    list.push_back(
-        {{"label", names[label]},
-         {"score", rounded(score, 1e6)},
-         {"box", {rounded(x1, 100), rounded(y1, 100), rounded(x2, 100), rounded(y2, 100)}}});
-  }
-  const Json line{{"image", photo.path},
-                  {"width", image.width},
-                  {"height", image.height},
-                  {"detections", list}};
-  std::cout << line.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
-}
-
-void print_table(const Photo& photo, const Image& image, const Detections& detections,
-                 const Names& names) {
-  std::cout << printable(photo.path) << " (" << image.width << 'x' << image.height
-            << "): " << detections.size() << (detections.size() == 1 ? " object\n" : " objects\n");
-  if (detections.empty()) return;
-  Table table{{"label", "score", "left", "top", "right", "bottom"}};
-  for (const auto& [label, score, x1, y1, x2, y2] : detections) {
-    table.push_back(
-        {names[label], fixed(score, 2), fixed(x1, 0), fixed(y1, 0), fixed(x2, 0), fixed(y2, 0)});
-  }
-  print(table, "<>>>>>", "  ");
-}
-
-void annotate(const Photo& photo, Image image, const Detections& detections, const Names& names) {
-  std::vector<io::LabelledBox> boxes;
-  for (const auto& [label, score, x1, y1, x2, y2] : detections) {
-    boxes.push_back({x1, y1, x2, y2, names[label] + ' ' + fixed(score, 2), label});
-  }
-  io::draw_boxes(image, boxes);
-  write_image(photo.annotated_path, image);
 }
 
 /// Takes photos through decoding, detection and drawing. Other threads decode ahead of the detector
@@ -94,28 +50,32 @@ class Run {
     });
     decode_during(starting);
     Detector detector = starting.get();
+
+    // Gathering photos for a GPU takes an eighth of the time that decoding them does.
+    const size_t feeder_count = options.device.is_gpu() ? std::clamp(thread_count() / 8, 1, 4) : 1;
+    Workers feeders(feeder_count);
     while (taken_ < photos_.size()) {
-      std::vector<const Photo*> photos;
-      std::vector<Image> images;
-      while (taken_ < photos_.size() && std::ssize(images) < options.batch) {
-        decode_ahead(2 * options.batch + thread_count());
-        attempt([&] {
-          images.push_back(decoding_.front().get());
-          photos.push_back(&photos_[taken_]);
-        });
-        decoding_.pop_front();
-        ++taken_;
-      }
-      const std::vector<Detections> results = detector.detect(images);
-      for (size_t i = 0; i < images.size(); ++i)
-        deliver(*photos[i], std::move(images[i]), results[i], detector.class_names());
-      std::cout.flush();
+      detecting_.push_back(feeders.start([&, batch = take(options.batch)] mutable {
+        // On a GPU's host the other cores are busy decoding.
+        std::optional<OneThread> alone;
+        if (options.device.is_gpu()) alone.emplace();
+        batch.results = detector.detect(batch.images);
+        return std::move(batch);
+      }));
+      deliver_batches(feeder_count, detector.class_names());
     }
+    deliver_batches(0, detector.class_names());
     finish_drawings(0);
     return all_well_;
   }
 
  private:
+  struct Batch {
+    std::vector<const Photo*> photos;
+    std::vector<Image> images;
+    std::vector<Detections> results;
+  };
+
   template <class Action>
   void attempt(const Action& action) {
     try {
@@ -147,6 +107,29 @@ class Run {
     }
   }
 
+  /// The next `count` photos that can be read, or as many as are left.
+  Batch take(size_t count) {
+    Batch batch;
+    for (; taken_ < photos_.size() && batch.images.size() < count; ++taken_) {
+      decode_ahead(2 * count + thread_count());
+      attempt([&] {
+        batch.images.push_back(decoding_.front().get());
+        batch.photos.push_back(&photos_[taken_]);
+      });
+      decoding_.pop_front();
+    }
+    return batch;
+  }
+
+  void deliver_batches(size_t all_but, const Names& names) {
+    for (; detecting_.size() > all_but; detecting_.pop_front()) {
+      auto [photos, images, results] = detecting_.front().get();
+      for (size_t i = 0; i < images.size(); ++i)
+        deliver(*photos[i], std::move(images[i]), results[i], names);
+      std::cout.flush();
+    }
+  }
+
   void deliver(const Photo& photo, Image image, const Detections& detections, const Names& names) {
     (FLAGS_json ? print_json : print_table)(photo, image, detections, names);
     if (photo.annotated_path.empty()) return;
@@ -166,6 +149,7 @@ class Run {
   size_t taken_ = 0;
   std::atomic<size_t> decoded_bytes_ = 0;
   std::deque<std::future<Image>> decoding_;
+  std::deque<std::future<Batch>> detecting_;
   std::deque<std::future<void>> drawing_;
   bool all_well_ = true;
   // Where there are many cores, feeding the detector takes one of them.

@@ -1,5 +1,5 @@
 doppio_library(detect
-  SOURCES adaptation.cpp detection_graph.cpp detector.cpp evaluation.cpp models.cpp
+  SOURCES adaptation.cpp detection_graph.cpp detector.cpp evaluation.cpp models.cpp uploader.cpp
   USES doppio_labels
   HIDES doppio_net)
 set_source_files_properties(models.cpp

@@ -3,12 +3,13 @@
 #include <glog/logging.h>
 
 #include <algorithm>
-#include <cstring>
 #include <filesystem>
+#include <mutex>
+#include <ranges>
 
-#include "core/parallel.hpp"
 #include "detect/detection_graph.hpp"
 #include "detect/models.hpp"
+#include "detect/uploader.hpp"
 #include "io/download.hpp"
 #include "io/files.hpp"
 #include "io/images.hpp"
@@ -67,6 +68,9 @@ void check_trained(Network& net, Network& trained) {
 }
 
 Placement place(const PixelView& image, const Shape& input, Resize resize) {
+  require(image.width > 0 && image.height > 0 &&
+              std::ssize(image.pixels) == int64_t{3} * image.width * image.height,
+          kOnlyRgb);
   const int64_t rows = input[2], cols = input[3];
   int64_t width = cols, height = rows;
   if (resize == Resize::letterbox && cols * image.height < rows * image.width) {
@@ -116,14 +120,15 @@ class Detector::Pipeline {
       if (!weights_.empty()) load_all_weights(*net_, weights_);
       require(unset_layers(*net_).empty(), model, ": the model needs a weights file");
     }
+    input_ = net_->input(net_->input_names()[0]).shape();
+    if (!net_->backend()->is_host()) uploader_.emplace(net_->backend());
     ports_.placements = make_buffer(batch_ * sizeof(Placement));
     make_room(int64_t{256} * batch_);
   }
 
   /// Appends the results for at most one batch.
   void detect(std::span<const PixelView> images, std::vector<Detections>& results) {
-    upload(images);
-    std::vector<Found> found = run();
+    std::vector<Found> found = find(images);
     std::ranges::sort(found, {}, [](const Found& box) {
       return std::tuple(-box.score, box.label, box.candidate);
     });
@@ -155,34 +160,21 @@ class Detector::Pipeline {
     plan_ = nullptr;
   }
 
-  void upload(std::span<const PixelView> images) {
-    const Shape& input = net_->input(net_->input_names()[0]).shape();
-    auto* placements = ports_.placements->edit<Placement>();
-    std::fill_n(placements, batch_, Placement{});
-    std::vector<size_t> starts{0};
-    for (size_t i = 0; i < images.size(); ++i) {
-      const PixelView& image = images[i];
-      require(image.width > 0 && image.height > 0 &&
-                  std::ssize(image.pixels) == int64_t{3} * image.width * image.height,
-              kOnlyRgb);
-      placements[i] = place(image, input, resize_);
-      starts.push_back(starts.back() + image.pixels.size());
-    }
-    Backend& backend = *net_->backend();
-    if (backend.is_host()) return;
+  /// Callers take turns at the device, but gather their pixels for a GPU side by side.
+  std::vector<Found> find(std::span<const PixelView> images) {
+    std::vector<Placement> placements(batch_);
+    for (size_t i = 0; i < images.size(); ++i) placements[i] = place(images[i], input_, resize_);
+    std::optional<Uploader::Parcel> parcel;
+    if (uploader_) parcel = uploader_->gather(images);
 
-    if (starts.back() > pixel_bytes_) {
-      pixel_bytes_ = std::max(starts.back(), 2 * pixel_bytes_);
-      pixels_ = backend.allocate(pixel_bytes_);
-      staging_ = backend.allocate_staging(pixel_bytes_);
-    }
-    parallel_for(std::ssize(images), 1, [&](int64_t first, int64_t last) {
-      for (int64_t i = first; i < last; ++i) {
-        std::memcpy(staging_.get() + starts[i], images[i].pixels.data(), images[i].pixels.size());
-        placements[i].pixels = reinterpret_cast<const uint8_t*>(pixels_.get() + starts[i]);
+    const std::scoped_lock turn(mutex_);
+    if (parcel) {
+      for (auto&& [placement, pixels] : std::views::zip(placements, uploader_->send(*parcel))) {
+        placement.pixels = pixels;
       }
-    });
-    backend.copy(pixels_.get(), staging_.get(), starts.back());
+    }
+    std::ranges::copy(placements, ports_.placements->edit<Placement>());
+    return run();
   }
 
   /// Runs again, with a new plan, if the numbers or the list turn out too small.
@@ -218,12 +210,13 @@ class Detector::Pipeline {
   Resize resize_ = Resize::stretch;
   std::string weights_;
   std::unique_ptr<Network> net_;
+  Shape input_;
+  std::optional<Uploader> uploader_;
 
+  std::mutex mutex_;
   DetectionPorts ports_;
   int64_t capacity_ = 0;
   std::unique_ptr<Plan> plan_;
-  size_t pixel_bytes_ = 0;
-  Memory staging_, pixels_;
 };
 
 Detector::Detector(const DetectorOptions& options)

@@ -1,5 +1,7 @@
 #include "doppio/detector.hpp"
 
+#include <thread>
+
 #include "net/support.hpp"
 
 namespace doppio {
@@ -229,6 +231,24 @@ TEST_P(Detecting, FindsInABatchOfMixedSizesWhatItFindsInEachAlone) {
       EXPECT_THAT(batched[i], Not(IsEmpty()));
       EXPECT_EQ(numbers(batched[i]), numbers(alone.detect(images[i]))) << "image " << i;
     }
+  }
+}
+
+TEST_P(Detecting, ServesSeveralThreadsAtOnce) {
+  // Growing sizes make each thread replace its memory while the others run.
+  std::vector<Image> images;
+  for (int side = 8; side < 200; side += 7) images.push_back(confetti(side, side, side));
+  const std::vector<Detections> expected = make_detector(pixel_net(24)).detect(images);
+
+  Detector shared = make_detector(pixel_net(24), {.batch = 2});
+  std::vector<std::jthread> threads;
+  for (size_t first = 0; first < 4; ++first) {
+    threads.emplace_back([&, first] {
+      const std::vector<Detections> found = shared.detect(std::span(images).subspan(first));
+      for (size_t i = first; i < images.size(); ++i) {
+        EXPECT_EQ(numbers(found.at(i - first)), numbers(expected[i])) << "image " << i;
+      }
+    });
   }
 }
 
