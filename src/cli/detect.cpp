@@ -51,7 +51,7 @@ class Run {
     decode_during(starting);
     Detector detector = starting.get();
 
-    // Gathering photos for a GPU takes an eighth of the time that decoding them does.
+    // One thread barely gathers photos for a GPU as fast as sixteen decode them.
     const size_t feeder_count = options.device.is_gpu() ? std::clamp(thread_count() / 8, 1, 4) : 1;
     Workers feeders(feeder_count);
     while (taken_ < photos_.size()) {
@@ -97,7 +97,7 @@ class Run {
     }
   }
 
-  /// A GPU takes as long to start as a thousand photos take to decode.
+  /// A GPU takes as long to start as hundreds of photos take to decode.
   void decode_during(const std::future<Detector>& starting) {
     constexpr size_t kMostBytes = size_t{256} << 20;
     for (size_t i = 0; i < photos_.size() && decoded_bytes_ < kMostBytes; ++i) {
@@ -111,7 +111,7 @@ class Run {
   Batch take(size_t count) {
     Batch batch;
     for (; taken_ < photos_.size() && batch.images.size() < count; ++taken_) {
-      decode_ahead(2 * count + thread_count());
+      decode_ahead(count + thread_count());
       attempt([&] {
         batch.images.push_back(decoding_.front().get());
         batch.photos.push_back(&photos_[taken_]);

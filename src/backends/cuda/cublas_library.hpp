@@ -8,7 +8,7 @@
 namespace doppio::cuda {
 
 /// The address of one of cuBLASLt's functions, for which the library is loaded. It is not linked,
-/// since loading it takes up to half a second and many nets never use it.
+/// since many nets never use it, and loading it takes 50 ms, or ten times that from the disk.
 inline void* cublas_symbol(const char* name) {
   return plugin_symbol(text("libcublasLt.so.", CUBLAS_VER_MAJOR).c_str(), name);
 }
