@@ -26,32 +26,28 @@ PixelView view_of(const Picture& picture, Image& decoded) {
           {pixels.data(), pixels.size()}};
 }
 
-struct DetectorHandle {
-  Detector detector;
-  Mutex mutex = make_mutex();
+std::vector<Detections> find_in(Detector& detector, const std::vector<Picture>& pictures) {
+  const GilRelease release;
+  std::vector<Image> decoded(pictures.size());
+  std::vector<PixelView> views;
+  for (size_t i = 0; i < pictures.size(); ++i) views.push_back(view_of(pictures[i], decoded[i]));
+  return detector.detect(views);
+}
 
-  /// For each picture, a list of (class, score, box).
-  nb::list detect(const std::vector<Picture>& pictures) {
-    const std::vector<Detections> results = without_gil(mutex, [&] {
-      std::vector<Image> decoded(pictures.size());
-      std::vector<PixelView> views;
-      for (size_t i = 0; i < pictures.size(); ++i)
-        views.push_back(view_of(pictures[i], decoded[i]));
-      return detector.detect(views);
-    });
-    nb::list lists;
-    for (const Detections& detections : results) {
-      nb::list found;
-      for (const auto& [label, score, x1, y1, x2, y2] : detections) {
-        found.append(nb::make_tuple(label, score, nb::make_tuple(x1, y1, x2, y2)));
-      }
-      lists.append(found);
+/// For each picture, a list of (class, score, box).
+nb::list detect(Detector& detector, const std::vector<Picture>& pictures) {
+  nb::list lists;
+  for (const Detections& detections : find_in(detector, pictures)) {
+    nb::list found;
+    for (const auto& [label, score, x1, y1, x2, y2] : detections) {
+      found.append(nb::make_tuple(label, score, nb::make_tuple(x1, y1, x2, y2)));
     }
-    return lists;
+    lists.append(found);
   }
-};
+  return lists;
+}
 
-void open_detector(DetectorHandle* self, const Path& model, const Path& weights, const Path& names,
+void open_detector(Detector* self, const Path& model, const Path& weights, const Path& names,
                    float threshold, std::optional<float> nms, std::optional<bool> letterbox,
                    const std::vector<float>& mean, std::optional<float> scale,
                    std::optional<bool> bgr, int gpu, const std::optional<std::string>& precision,
@@ -69,19 +65,18 @@ void open_detector(DetectorHandle* self, const Path& model, const Path& weights,
   if (letterbox) options.resize = *letterbox ? Resize::letterbox : Resize::stretch;
   if (precision) options.precision = precision_of(*precision);
   const GilRelease release;
-  new (self) DetectorHandle{Detector(options)};
+  new (self) Detector(options);
 }
 
 }  // namespace
 
 void bind_detector(nb::module_& module) {
-  nb::class_<DetectorHandle>(module, "Detector")
+  nb::class_<Detector>(module, "Detector")
       .def("__init__", &open_detector, "model"_a, "weights"_a, "names"_a, "threshold"_a,
            "nms"_a.none(), "letterbox"_a.none(), "mean"_a, "scale"_a.none(), "bgr"_a.none(),
            "gpu"_a, "precision"_a.none(), "batch"_a)
-      .def_prop_ro("class_names",
-                   [](const DetectorHandle& self) { return self.detector.class_names(); })
-      .def("detect", &DetectorHandle::detect);
+      .def_prop_ro("class_names", &Detector::class_names)
+      .def("detect", &detect);
 }
 
 }  // namespace doppio::python

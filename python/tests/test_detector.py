@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -85,3 +86,10 @@ def test_takes_any_number_of_images(detector, batch):
 def test_a_bad_image_raises(detector, image, message):
     with pytest.raises(caffe.Error, match=message):
         detector(image)
+
+
+def test_threads_that_share_a_detector_get_their_own_boxes(detector):
+    cells = [(0, 0), (0, 1), (1, 0), (1, 1)] * 100
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda cell: boxes(detector(picture(*cell))), cells))
+    assert found == [[(16 * x, 8 * y, 16 * x + 16, 8 * y + 8)] for y, x in cells]

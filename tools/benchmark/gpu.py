@@ -51,46 +51,38 @@ def time_doppio(workload: str, options: argparse.Namespace) -> Result:
     return Result(report["step_ms" if trains else "forward_ms"], report["memory_mb"])
 
 
-def peer_runs(workloads: list[str], options: argparse.Namespace) -> list[str]:
+def peer_commands(workload: str, options: argparse.Namespace) -> list[list[str]]:
+    """A process for each variant, so that none counts memory that another left."""
     return [
-        f"{workload}:{variant}"
-        for workload in (workloads if options.peer else [])
+        [sys.executable, options.peer, f"{workload}:{variant}", *["--fp32"] * options.fp32]
         for variant in options.variants.split(",")
-        if variant != "autotune" or options.autotune in workload
+        if options.peer and (variant != "autotune" or options.autotune in workload)
     ]
-
-
-def peer_command(runs: list[str], options: argparse.Namespace) -> list[str]:
-    return [sys.executable, options.peer, *runs, *["--fp32"] * options.fp32]
 
 
 def compile_peer(options: argparse.Namespace) -> None:
     """Fills PyTorch's cache, with all runs side by side."""
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for each in peer_runs(options.workloads, options):
-            command = peer_command([each], options)
-            pool.submit(subprocess.run, command, capture_output=True, check=False)
+        for workload in options.workloads:
+            for command in peer_commands(workload, options):
+                pool.submit(subprocess.run, command, capture_output=True, check=False)
 
 
-def time_peer(options: argparse.Namespace) -> dict[str, Result]:
-    """The fastest variant for each workload."""
-    runs = peer_runs(options.workloads, options)
-    printed = run(*peer_command(runs, options)).stdout if runs else ""
-    reports = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
-    return {
-        report["workload"].rpartition(":")[0]: Result(report["ms"], report["peak_mb"])
-        for report in sorted(reports, key=lambda report: -float(report["ms"]))
-    }
+def time_peer(workload: str, options: argparse.Namespace) -> Result | None:
+    """The fastest variant."""
+    printed = [run(*command).stdout for command in peer_commands(workload, options)]
+    reports = [json.loads(text.splitlines()[-1]) for text in printed]
+    results = [Result(report["ms"], report["peak_mb"]) for report in reports]
+    return min(results, key=lambda result: result.ms, default=None)
 
 
 def compare(options: argparse.Namespace) -> None:
     errors = [check_doppio(workload, options) for workload in options.workloads]
     compile_peer(options)
-    peers = time_peer(options)
     print("| Workload | Error | Doppio ms | MiB | Peer ms | MiB | Ratio |\n" + "| --- " * 7 + "|")
     for workload, error in zip(options.workloads, errors, strict=True):
         ours = time_doppio(workload, options)
         cells = [Path(workload).name, f"{error:.1e}", f"{ours.ms:.4f}", f"{ours.megabytes:.0f}"]
-        if peer := peers.get(workload):
+        if peer := time_peer(workload, options):
             cells += [f"{peer.ms:.4f}", f"{peer.megabytes:.0f}", f"{peer.ms / ours.ms:.2f}"]
         print("|", " | ".join(cells + [""] * (7 - len(cells))), "|", flush=True)
