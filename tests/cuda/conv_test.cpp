@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <random>
 
@@ -151,6 +152,24 @@ TEST_P(HopperConvolution, TakesAnOblongWindow) {
   ConvProblem problem = square_conv(2, 17, 15, 48, 56, 7);
   problem.window.rows = {17, 17};
   expect_all_right(problem);
+}
+
+TEST_P(HopperConvolution, ShiftsPatchesWhateverThePadding) {
+  ConvProblem lopsided = square_conv(3, 12, 13, 200, 40, 3);
+  lopsided.window.rows = {.in = 12, .out = 12, .size = 3, .pad = 0};
+  lopsided.window.cols = {.in = 13, .out = 13, .size = 3, .pad = 2};
+  ConvProblem two_taps = square_conv(2, 9, 16, 328, 24, 1);
+  two_taps.window.cols = {.in = 16, .out = 15, .size = 2};
+  const ConvProblem overpadded = padded(square_conv(2, 19, 21, 72, 72, 3), 3);
+  const ConvProblem many_tiles = square_conv(20, 13, 13, 136, 264, 3);
+
+  for (const ConvProblem& problem : {lopsided, two_taps, overpadded, many_tiles}) {
+    EXPECT_TRUE(std::ranges::any_of(tensor_core_convolutions(problem, SIZE_MAX),
+                                    [](auto& each) { return each.name.ends_with("shifted"); }));
+    expect_all_right(problem);
+  }
+  expect_all_right(bare(lopsided), Pass::data_gradient);
+  expect_all_right(bare(overpadded), Pass::data_gradient);
 }
 
 TEST_P(HopperConvolution, AddsAResidualBeforeTheActivation) {

@@ -13,6 +13,8 @@ class Divider {
         shift_(std::bit_width(divisor - 1U)),
         multiplier_((((uint64_t{1} << shift_) - divisor) << 32) / divisor + 1) {}
 
+  __device__ int divisor() const { return divisor_; }
+
   /// Replaces `index` with the quotient and returns the remainder.
   __device__ int peel(int& index) const {
     const int whole = index;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backends/cuda/conv/cost.hpp"
+#include "backends/cuda/conv/gemm_walk.hpp"
 #include "backends/cuda/conv/tensor_map.hpp"
 
 namespace doppio::cuda::conv {
@@ -13,9 +14,13 @@ namespace {
 /// The extent of a tile: `groups` warpgroups with `blocks` blocks of 64 x `columns` each.
 struct Tile {
   int groups, blocks, columns;
+  int reach;  ///< See Walk.
 
   int rows() const { return groups * blocks * kBlockRows; }
-  int stage_bytes() const { return (rows() + columns) * kSlabRowBytes; }
+  bool shifted() const { return reach > 0; }
+  int patch_places() const { return shifted() ? round_up(rows() + reach, 8) : 0; }
+  int patch_bytes() const { return patch_places() * kSlabRowBytes; }
+  int stage_bytes() const { return (columns + (shifted() ? 0 : rows())) * kSlabRowBytes; }
   int inbox_bytes(int splits) const {
     const int parcels = groups * 4 * columns / kParcelColumns;
     return splits == 1 ? 0 : round_up(parcels, splits) * parcel_bytes(blocks);
@@ -26,6 +31,7 @@ struct Tile {
 struct Schedule {
   Tile tile;
   FilterShape filter;
+  int taps;
   int tiles;  ///< Of pixels.
   int splits;
   int walkers = 0;  ///< The blocks that share the tiles of pixels.
@@ -37,18 +43,20 @@ struct Schedule {
 
   std::string name() const {
     return text("gemm ", tile.groups, "x", tile.blocks * kBlockRows, "x", tile.columns, " split ",
-                splits, " stages ", stages);
+                splits, " stages ", stages, tile.shifted() ? " shifted" : "");
   }
 
   Workload workload() const {
     return {.blocks = splits * filter.tiles * walkers,
             .cluster = splits,
             .tiles = rounds(),
-            .tile_bytes = split_slabs() * tile.stage_bytes(),
+            .tile_bytes = split_slabs() * tile.stage_bytes() +
+                          ceil_div(split_slabs(), taps) * tile.patch_bytes(),
             .products = 1.0 * rounds() * tile.groups * tile.blocks,
             .chained_products = 1.0 * rounds() * tile.blocks,
             .columns = tile.columns,
             .steps = split_slabs() * kSlabSteps,
+            .looped = tile.shifted(),
             .inbox_bytes = tile.inbox_bytes(splits)};
   }
 };
@@ -62,64 +70,62 @@ std::optional<Schedule> fitted(Schedule schedule, int processors, int header_byt
   schedule.walkers = schedule.splits > 1 ? schedule.tiles : std::clamp(resident, 1, schedule.tiles);
   if (halved && !paired && schedule.rounds() > 1) return std::nullopt;
 
-  const int fixed = header_bytes + tile.inbox_bytes(schedule.splits);
+  const int fixed =
+      header_bytes + kPatches * tile.patch_bytes() + tile.inbox_bytes(schedule.splits);
   const int room = ((halved ? kHalfSharedMemory : kWholeSharedMemory) - fixed) / tile.stage_bytes();
   const int slabs = schedule.rounds() * schedule.split_slabs();
-  schedule.stages = std::min({kMaxStages, room, slabs});
+  // With more stages, a patch could arrive while the one in its place is still being read.
+  const int lead = tile.shifted() ? (kPatches - 1) * schedule.taps + 1 : kMaxStages;
+  schedule.stages = std::min({kMaxStages, lead, room, slabs});
   if (schedule.stages < std::min(3, slabs)) return std::nullopt;
   schedule.shared_bytes = fixed + schedule.stages * tile.stage_bytes();
   return schedule;
 }
 
 /// The schedules that are worth ranking for one extent of tile.
-std::vector<Schedule> schedules(const Convolution& conv, const Tile& tile, int header_bytes) {
+std::vector<Schedule> schedules(const Convolution& conv, const Walk& walk, const Tile& tile,
+                                int header_bytes) {
   const FilterShape filter = TapOrder(conv, kSlabTerms).shape(tile.columns);
-  const int tiles = ceil_div(conv.out_pixels(), tile.rows());
+  const int tiles = ceil_div(walk.windows, tile.rows() / (conv.pooled ? 2 : 1));
   std::vector<Schedule> found;
   for (const int splits : {1, 2, 3, 4, 5, 6, 8}) {
     const int64_t blocks = int64_t{tiles} * filter.tiles * splits;
     if (splits > 1 && (blocks > conv.processors * 3 / 2 || splits * 2 > filter.slabs)) break;
-    const auto whole = fitted({tile, filter, tiles, splits}, conv.processors, header_bytes, false);
-    const auto halved = fitted({tile, filter, tiles, splits}, conv.processors, header_bytes, true);
+    const Schedule draft{tile, filter, conv.window.taps(), tiles, splits};
+    const auto whole = fitted(draft, conv.processors, header_bytes, false);
+    const auto halved = fitted(draft, conv.processors, header_bytes, true);
     if (whole) found.push_back(*whole);
     if (halved && halved->stages != whole->stages) found.push_back(*halved);
   }
   return found;
 }
 
-/// The sweep over the rows of one half of the product.
-Sweep half_rows(const Convolution& conv) {
-  Sweep rows = conv.window.rows;
-  if (conv.pooled) {
-    rows.out /= 2;
-    rows.stride *= 2;
-  }
-  return rows;
-}
-
-template <class T, int kBlocks, int kColumns>
-Kernel build(const Convolution& conv, const Schedule& schedule) {
+template <class T, int kBlocks, int kColumns, bool kShifted>
+Kernel build(const Convolution& conv, const Walk& walk, const Schedule& schedule) {
   const TapOrder order(conv, kSlabTerms);
   const FilterShape filter = schedule.filter;
+  const Tile tile = schedule.tile;
   const Sweep rows = half_rows(conv);
   const Sweep cols = conv.window.cols;
-  const int halves = conv.pooled ? 2 : 1;
-  const Launcher launcher(
-      gemm_convolution<T, kBlocks, kColumns>, dim3(schedule.splits, filter.tiles, schedule.walkers),
-      schedule.tile.groups * kGroupThreads + 32, schedule.shared_bytes, schedule.splits);
+  const Launcher launcher(gemm_convolution<T, kBlocks, kColumns, kShifted>,
+                          dim3(schedule.splits, filter.tiles, schedule.walkers),
+                          tile.groups * kGroupThreads + 32, schedule.shared_bytes, schedule.splits);
   const auto run = [=](const Launch& launch) {
     const Pixels x{conv.in_channels, cols.in, rows.in, conv.batch, conv.in_pitch};
-    const int windows = schedule.tile.rows() / halves;
-    launcher(launch, {.x = im2col_map(launch.in<T>(0), x, rows, cols, windows),
+    const int copied = kShifted ? tile.patch_places() : tile.rows() / (conv.pooled ? 2 : 1);
+    launcher(launch, {.x = im2col_map(launch.in<T>(0), x, walk.rows, walk.cols, copied),
                       .filter = launch.in<char>(1),
                       .output = Output::of(conv, launch),
                       .rows = rows,
                       .cols = cols,
-                      .by_rows = Divider(rows.out),
-                      .by_cols = Divider(cols.out),
+                      .by_rows = Divider(walk.rows.out),
+                      .by_cols = Divider(walk.cols.out),
                       .by_tap_rows = Divider(rows.size),
                       .by_tap_cols = Divider(cols.size),
-                      .windows = conv.out_pixels() / halves,
+                      .last_down = rows.span(1) - 1,
+                      .last_right = cols.span(1) - 1,
+                      .windows = walk.windows,
+                      .patch_bytes = tile.patch_bytes(),
                       .tiles = schedule.tiles,
                       .slabs = filter.slabs,
                       .stages = schedule.stages,
@@ -130,16 +136,18 @@ Kernel build(const Convolution& conv, const Schedule& schedule) {
   return {.run = run, .packing = filter_packing<T>(filter, order)};
 }
 
-template <int kBlocks, int kColumns>
-void offer_tile(const Convolution& conv, Offers& offers) {
+template <int kBlocks, int kColumns, bool kShifted = false>
+void offer_tile(const Convolution& conv, const Walk& walk, Offers& offers) {
   if (!suits_channels(kColumns, conv) || (conv.pooled && kBlocks != 2) ||
       (conv.reads_beside() && kBlocks * kColumns > kMaxResidualColumns)) {
     return;
   }
   for (int groups = 1; groups <= std::min(3, max_groups(kBlocks, kColumns)); ++groups) {
-    for (const Schedule& schedule :
-         schedules(conv, {groups, kBlocks, kColumns}, sizeof(GemmHeader<kColumns>))) {
-      const auto typed = [=]<class T>(T) { return build<T, kBlocks, kColumns>(conv, schedule); };
+    const Tile tile{groups, kBlocks, kColumns, walk.reach};
+    for (const Schedule& schedule : schedules(conv, walk, tile, sizeof(GemmHeader<kColumns>))) {
+      const auto typed = [=]<class T>(T) {
+        return build<T, kBlocks, kColumns, kShifted>(conv, walk, schedule);
+      };
       offers.push_back({{schedule.name(), [=] { return with_element(conv.type, typed); }},
                         estimate_cycles(conv, schedule.workload())});
     }
@@ -149,21 +157,27 @@ void offer_tile(const Convolution& conv, Offers& offers) {
 }  // namespace
 
 void offer_gemm(const Convolution& conv, Offers& offers) {
-  if (conv.in_pitch % 8 != 0 || !fits_im2col(conv.window.cols) ||
-      !fits_im2col(half_rows(conv), conv.window.rows.stride)) {
-    return;
+  if (conv.in_pitch % 8 != 0) return;
+  if (const auto walk = plain_walk(conv)) {
+    offer_tile<1, 32>(conv, *walk, offers);
+    offer_tile<1, 64>(conv, *walk, offers);
+    offer_tile<1, 96>(conv, *walk, offers);
+    offer_tile<1, 128>(conv, *walk, offers);
+    offer_tile<1, 160>(conv, *walk, offers);
+    offer_tile<1, 192>(conv, *walk, offers);
+    offer_tile<1, 256>(conv, *walk, offers);
+    offer_tile<2, 32>(conv, *walk, offers);
+    offer_tile<2, 64>(conv, *walk, offers);
+    offer_tile<2, 96>(conv, *walk, offers);
+    offer_tile<2, 128>(conv, *walk, offers);
   }
-  offer_tile<1, 32>(conv, offers);
-  offer_tile<1, 64>(conv, offers);
-  offer_tile<1, 96>(conv, offers);
-  offer_tile<1, 128>(conv, offers);
-  offer_tile<1, 160>(conv, offers);
-  offer_tile<1, 192>(conv, offers);
-  offer_tile<1, 256>(conv, offers);
-  offer_tile<2, 32>(conv, offers);
-  offer_tile<2, 64>(conv, offers);
-  offer_tile<2, 96>(conv, offers);
-  offer_tile<2, 128>(conv, offers);
+  if (const auto walk = shifted_walk(conv)) {
+    offer_tile<1, 32, true>(conv, *walk, offers);
+    offer_tile<1, 64, true>(conv, *walk, offers);
+    offer_tile<1, 96, true>(conv, *walk, offers);
+    offer_tile<1, 128, true>(conv, *walk, offers);
+    offer_tile<2, 128, true>(conv, *walk, offers);
+  }
 }
 
 }  // namespace doppio::cuda::conv

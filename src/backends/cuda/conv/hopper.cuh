@@ -34,6 +34,11 @@ __device__ inline char* dynamic_shared_memory() {
   return swizzled_memory;
 }
 
+/// The same, in a register. Without the shuffle, a loop would work the address out in each turn.
+__device__ inline void* held_shared_memory() {
+  return __cvta_shared_to_generic(__shfl_sync(~0U, shared_address(dynamic_shared_memory()), 0));
+}
+
 template <class T>
 __device__ T read(Shared address) {
   return *static_cast<const T*>(__cvta_shared_to_generic(address));

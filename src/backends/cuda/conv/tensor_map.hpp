@@ -18,6 +18,7 @@ struct Pixels {
 };
 
 inline constexpr int kMaxBoxSide = 256;
+inline constexpr int kMaxCopiedWindows = 1024;
 
 /// For copy_box. `box` is innermost first. Swizzled boxes have 16, 32 or 64 channels.
 CUtensorMap box_map(const void* data, const Pixels& pixels, std::array<int, 3> box, bool swizzled);
