@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
@@ -35,6 +37,11 @@ std::optional<T> if_given(const char* name, Flag value) {
   return static_cast<T>(value);
 }
 
+template <class T>
+bool is_ready(const std::future<T>& future, std::chrono::milliseconds patience = {}) {
+  return future.wait_for(patience) == std::future_status::ready;
+}
+
 /// Takes photos through decoding, detection and drawing. Other threads decode ahead of the detector
 /// and draw behind it; the results come in order.
 class Run {
@@ -46,9 +53,10 @@ class Run {
     DetectorOptions options;
     std::future<Detector> starting = std::async(std::launch::async, [&] {
       options = detector_options(photos_.size());
+      if (!options.device.is_gpu()) stock_limit_ = 0;
       return Detector(options);
     });
-    decode_during(starting);
+    while (!is_ready(starting, std::chrono::milliseconds(1))) decode_ahead(1);
     Detector detector = starting.get();
 
     // One thread barely gathers photos for a GPU as fast as sixteen decode them.
@@ -86,24 +94,22 @@ class Run {
     }
   }
 
+  bool decoders_want_work() const {
+    const size_t enough = 2 * static_cast<size_t>(thread_count());
+    return stock_ < stock_limit_ &&
+           (decoding_.size() < enough || is_ready(decoding_[decoding_.size() - enough]));
+  }
+
+  /// Has at least `count` photos decoded or under way.
   void decode_ahead(size_t count) {
-    while (decoding_.size() < count && taken_ + decoding_.size() < photos_.size()) {
+    while (taken_ + decoding_.size() < photos_.size() &&
+           (decoding_.size() < count || decoders_want_work())) {
       const Photo& photo = photos_[taken_ + decoding_.size()];
       decoding_.push_back(workers_.start([this, &photo] {
         Image image = read_image(photo.path, 3);
-        decoded_bytes_ += image.pixels.size();
+        stock_ += image.pixels.size();
         return image;
       }));
-    }
-  }
-
-  /// A GPU takes as long to start as hundreds of photos take to decode.
-  void decode_during(const std::future<Detector>& starting) {
-    constexpr size_t kMostBytes = size_t{256} << 20;
-    for (size_t i = 0; i < photos_.size() && decoded_bytes_ < kMostBytes; ++i) {
-      if (starting.wait_for(std::chrono::seconds(0)) == std::future_status::ready) return;
-      decode_ahead(i + thread_count());
-      decoding_[i].wait();
     }
   }
 
@@ -114,6 +120,7 @@ class Run {
       decode_ahead(count + thread_count());
       attempt([&] {
         batch.images.push_back(decoding_.front().get());
+        stock_ -= batch.images.back().pixels.size();
         batch.photos.push_back(&photos_[taken_]);
       });
       decoding_.pop_front();
@@ -147,7 +154,9 @@ class Run {
 
   std::vector<Photo> photos_;
   size_t taken_ = 0;
-  std::atomic<size_t> decoded_bytes_ = 0;
+  std::atomic<size_t> stock_ = 0;  ///< The bytes of photos that are decoded but not yet taken.
+  /// A GPU takes as long to start as a thousand photos take to decode, and then catches up.
+  std::atomic<size_t> stock_limit_ = size_t{512} << 20;
   std::deque<std::future<Image>> decoding_;
   std::deque<std::future<Batch>> detecting_;
   std::deque<std::future<void>> drawing_;
@@ -186,6 +195,10 @@ int detect(const Arguments& arguments) {
   require(!arguments.empty(), "detect needs a photo or a folder of photos");
   // Each of CUDA's eight work queues takes 10 ms to open and close, and decoding is the limit here.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1", /*replace=*/0);
+  // Mapping and unmapping each photo's memory would stall all the threads.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TOP_PAD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
   return Run(list_photos(arguments, FLAGS_output)).go() ? 0 : 1;
 }
 
