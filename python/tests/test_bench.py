@@ -2,6 +2,7 @@
 
 import json
 import sys
+from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import doppio as caffe
 from benchmark import __main__ as bench
-from benchmark import nets
+from benchmark import gpu, nets
 from support import given, layer, linear
 
 DOPPIO = str(Path(sys.executable).with_name("doppio"))
@@ -67,3 +68,15 @@ def test_prints_the_ratio_to_a_peer(monkeypatch, capsys):
     name, ours, peer, ratio = capsys.readouterr().out.splitlines()[-1].strip("| ").split(" | ")
     assert (name, peer) == ("lenet:train:2", "1000")
     assert float(ratio) == pytest.approx(1000 / float(ours), rel=1e-2)
+
+
+def test_takes_the_fastest_variant_of_a_gpu_peer():
+    Path("peer.py").write_text(
+        "import json, sys\n"
+        "(workload,) = sys.argv[1:]\n"
+        "ms = 1 if workload.endswith('autotune') else 2\n"
+        "print(json.dumps({'ms': ms, 'peak_mb': 10 * ms}))"
+    )
+    options = Namespace(peer="peer.py", variants="compile,autotune", autotune="infer", fp32=False)
+    assert gpu.time_peer("lenet:infer:1", options) == gpu.Result(1, 10)
+    assert gpu.time_peer("lenet:train:1", options) == gpu.Result(2, 20)

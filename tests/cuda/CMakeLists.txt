@@ -3,7 +3,7 @@ if(TARGET doppio_cuda_conv)
   target_include_directories(conv_trial PUBLIC ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(conv_trial PUBLIC doppio_cuda_conv)
 
-  doppio_test(cuda_conv SOURCES conv_test.cpp USES conv_trial)
+  doppio_test(cuda_conv SOURCES conv_test.cpp gemm_walk_test.cpp USES conv_trial)
 
   add_executable(conv_bench conv_bench.cpp)
   target_link_libraries(conv_bench PRIVATE conv_trial)
