@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import re
 import statistics
@@ -19,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from . import runtimes
-from .nets import Net, parse_workload, relative_error, require_accuracy, run
+from .nets import Net, parse_workload, relative_error, report_of, require_accuracy, run
 
 RUNTIMES: dict[str, Callable[[Path, dict[str, runtimes.Array], int], runtimes.Forward]] = {
     "onnxruntime": runtimes.onnx_runtime,
@@ -47,8 +46,8 @@ class DoppioTimer:
         self.runs = 3
 
     def __call__(self) -> float:
-        report = json.loads(run(*self.command, "--json", f"--iterations={self.runs}").stdout)
-        ms = float(report.get("step_ms", report.get("forward_ms")) + report["conversion_ms"])
+        report = report_of(*self.command, "--json", f"--iterations={self.runs}")
+        ms = report["step_ms" if "step_ms" in report else "forward_ms"] + report["conversion_ms"]
         self.runs = runs_in_turn(ms)
         return ms
 
@@ -60,8 +59,7 @@ def time_runtime(forward: runtimes.Forward) -> float:
 
 def time_pytorch(workload: str, options: argparse.Namespace) -> float:
     os.environ["OMP_NUM_THREADS"] = str(options.threads)
-    printed = run(sys.executable, options.peer, "--cpu", f"{workload}:graph").stdout
-    return float(json.loads(printed.splitlines()[-1])["ms"])
+    return report_of(sys.executable, options.peer, "--cpu", f"{workload}:graph")["ms"]
 
 
 def input_shape(model: list[object], doppio: str) -> list[int]:

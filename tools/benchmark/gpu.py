@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from .nets import Net, inference_error, parse_workload, require_accuracy, run, training_error
+from .nets import Net, inference_error, parse_workload, report_of, require_accuracy, training_error
 
 
 @dataclass
@@ -46,8 +45,7 @@ def time_doppio(workload: str, options: argparse.Namespace) -> Result:
             if trains
             else ["--model", net.deploy(batch), "--phase=TEST"]
         )
-        timing = run(options.doppio, "time", *subject, *device, "--iterations=150", "--json")
-    report = json.loads(timing.stdout)
+        report = report_of(options.doppio, "time", *subject, *device, "--iterations=150", "--json")
     return Result(report["step_ms" if trains else "forward_ms"], report["memory_mb"])
 
 
@@ -70,8 +68,7 @@ def compile_peer(options: argparse.Namespace) -> None:
 
 def time_peer(workload: str, options: argparse.Namespace) -> Result | None:
     """The fastest variant."""
-    printed = [run(*command).stdout for command in peer_commands(workload, options)]
-    reports = [json.loads(text.splitlines()[-1]) for text in printed]
+    reports = [report_of(*command) for command in peer_commands(workload, options)]
     results = [Result(report["ms"], report["peak_mb"]) for report in reports]
     return min(results, key=lambda result: result.ms, default=None)
 

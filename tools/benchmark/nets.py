@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 import subprocess
@@ -27,6 +28,11 @@ def run(*command: object) -> subprocess.CompletedProcess[str]:
     if result.returncode != 0:
         sys.exit(f"{' '.join(words)} failed:\n{result.stderr[-2000:]}")
     return result
+
+
+def report_of(*command: object) -> dict[str, float]:
+    """The figures that `doppio time --json` or the peer's script prints on its last line."""
+    return dict(json.loads(run(*command).stdout.splitlines()[-1]))
 
 
 def field(layer: str, name: str) -> str:
