@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <random>
 
 #include "backends/cuda/conv/candidates.hpp"
 #include "cuda/conv_trial.hpp"
+#include "cuda/dice.hpp"
 
 namespace doppio::cuda {
 namespace {
@@ -58,10 +58,7 @@ ConvProblem depthwise(int batch, int rows, int cols, int channels, int stride) {
 
 /// Always one that some kernel takes.
 ConvProblem random_problem(unsigned seed) {
-  std::mt19937 engine(seed);
-  const auto between = [&](int low, int high) {
-    return std::uniform_int_distribution(low, high)(engine);
-  };
+  Dice between(seed);
   const bool image = between(0, 2) == 0;
   ConvProblem problem = square_conv(between(1, 5), 1, 1, 1, 1, 1);
   problem.in_pitch = problem.in_channels = image ? between(1, 4) : 8 * between(1, 24);

@@ -2,9 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include <random>
-
 #include "cuda/conv_trial.hpp"
+#include "cuda/dice.hpp"
 
 namespace doppio::cuda::conv {
 namespace {
@@ -39,10 +38,7 @@ void expect_right_window(const Convolution& conv, const Walk& walk, int image, i
 }
 
 /// The padding on each side is its own, and may be negative, as in a data gradient.
-Sweep random_sweep(std::mt19937& engine) {
-  const auto between = [&](int low, int high) {
-    return std::uniform_int_distribution(low, high)(engine);
-  };
+Sweep random_sweep(Dice& between) {
   Sweep sweep{.in = between(12, 20),
               .size = between(1, 4),
               .pad = between(-2, 4),
@@ -55,10 +51,10 @@ TEST(ShiftedWalk, FindsEachTapsPixelAFixedNumberOfPlacesOn) {
   int walks = 0;
   for (unsigned seed = 0; seed < 500 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    std::mt19937 engine(seed);
+    Dice between(seed);
     Convolution conv{square_conv(3, 1, 1, 64, 64, 1)};
-    const Sweep rows = conv.window.rows = random_sweep(engine);
-    const Sweep cols = conv.window.cols = random_sweep(engine);
+    const Sweep rows = conv.window.rows = random_sweep(between);
+    const Sweep cols = conv.window.cols = random_sweep(between);
     const std::optional<Walk> walk = shifted_walk(conv);
     if (!walk) continue;
     ++walks;

@@ -14,12 +14,13 @@ namespace {
 /// The extent of a tile: `groups` warpgroups with `blocks` blocks of 64 x `columns` each.
 struct Tile {
   int groups, blocks, columns;
-  int reach;  ///< See Walk.
+  Walk walk;
 
   int rows() const { return groups * blocks * kBlockRows; }
-  bool shifted() const { return reach > 0; }
-  int patch_places() const { return shifted() ? round_up(rows() + reach, 8) : 0; }
-  int patch_bytes() const { return patch_places() * kSlabRowBytes; }
+  int windows() const { return rows() / walk.halves; }
+  bool shifted() const { return walk.reach > 0; }
+  int copied_windows() const { return shifted() ? round_up(rows() + walk.reach, 8) : windows(); }
+  int patch_bytes() const { return shifted() ? copied_windows() * kSlabRowBytes : 0; }
   int stage_bytes() const { return (columns + (shifted() ? 0 : rows())) * kSlabRowBytes; }
   int inbox_bytes(int splits) const {
     const int parcels = groups * 4 * columns / kParcelColumns;
@@ -83,10 +84,9 @@ std::optional<Schedule> fitted(Schedule schedule, int processors, int header_byt
 }
 
 /// The schedules that are worth ranking for one extent of tile.
-std::vector<Schedule> schedules(const Convolution& conv, const Walk& walk, const Tile& tile,
-                                int header_bytes) {
+std::vector<Schedule> schedules(const Convolution& conv, const Tile& tile, int header_bytes) {
   const FilterShape filter = TapOrder(conv, kSlabTerms).shape(tile.columns);
-  const int tiles = ceil_div(walk.windows, tile.rows() / (conv.pooled ? 2 : 1));
+  const int tiles = ceil_div(tile.walk.windows, tile.windows());
   std::vector<Schedule> found;
   for (const int splits : {1, 2, 3, 4, 5, 6, 8}) {
     const int64_t blocks = int64_t{tiles} * filter.tiles * splits;
@@ -101,10 +101,11 @@ std::vector<Schedule> schedules(const Convolution& conv, const Walk& walk, const
 }
 
 template <class T, int kBlocks, int kColumns, bool kShifted>
-Kernel build(const Convolution& conv, const Walk& walk, const Schedule& schedule) {
+Kernel build(const Convolution& conv, const Schedule& schedule) {
   const TapOrder order(conv, kSlabTerms);
   const FilterShape filter = schedule.filter;
   const Tile tile = schedule.tile;
+  const Walk walk = tile.walk;
   const Sweep rows = half_rows(conv);
   const Sweep cols = conv.window.cols;
   const Launcher launcher(gemm_convolution<T, kBlocks, kColumns, kShifted>,
@@ -112,7 +113,7 @@ Kernel build(const Convolution& conv, const Walk& walk, const Schedule& schedule
                           tile.groups * kGroupThreads + 32, schedule.shared_bytes, schedule.splits);
   const auto run = [=](const Launch& launch) {
     const Pixels x{conv.in_channels, cols.in, rows.in, conv.batch, conv.in_pitch};
-    const int copied = kShifted ? tile.patch_places() : tile.rows() / (conv.pooled ? 2 : 1);
+    const int copied = tile.copied_windows();
     launcher(launch, {.x = im2col_map(launch.in<T>(0), x, walk.rows, walk.cols, copied),
                       .filter = launch.in<char>(1),
                       .output = Output::of(conv, launch),
@@ -143,10 +144,10 @@ void offer_tile(const Convolution& conv, const Walk& walk, Offers& offers) {
     return;
   }
   for (int groups = 1; groups <= std::min(3, max_groups(kBlocks, kColumns)); ++groups) {
-    const Tile tile{groups, kBlocks, kColumns, walk.reach};
-    for (const Schedule& schedule : schedules(conv, walk, tile, sizeof(GemmHeader<kColumns>))) {
+    const Tile tile{groups, kBlocks, kColumns, walk};
+    for (const Schedule& schedule : schedules(conv, tile, sizeof(GemmHeader<kColumns>))) {
       const auto typed = [=]<class T>(T) {
-        return build<T, kBlocks, kColumns, kShifted>(conv, walk, schedule);
+        return build<T, kBlocks, kColumns, kShifted>(conv, schedule);
       };
       offers.push_back({{schedule.name(), [=] { return with_element(conv.type, typed); }},
                         estimate_cycles(conv, schedule.workload())});

@@ -26,7 +26,8 @@ Sweep half_rows(const Convolution& conv) {
 }
 
 std::optional<Walk> plain_walk(const Convolution& conv) {
-  const Walk walk{half_rows(conv), conv.window.cols, conv.out_pixels() / (conv.pooled ? 2 : 1)};
+  const int halves = conv.pooled ? 2 : 1;
+  const Walk walk{half_rows(conv), conv.window.cols, conv.out_pixels() / halves, halves};
   if (!fits_im2col(walk.cols) || !fits_im2col(walk.rows, conv.window.rows.stride)) return {};
   return walk;
 }
@@ -42,7 +43,10 @@ std::optional<Walk> shifted_walk(const Convolution& conv) {
   const int64_t reach = int64_t{rows.span(1) - 1} * across.out + cols.span(1) - 1;
   const bool is_wasteful = 2 * windows > int64_t{3} * conv.out_pixels();
   if (is_wasteful || reach > kMaxCopiedWindows) return {};
-  return Walk{down, across, static_cast<int>(windows), static_cast<int>(reach)};
+  return Walk{.rows = down,
+              .cols = across,
+              .windows = static_cast<int>(windows),
+              .reach = static_cast<int>(reach)};
 }
 
 }  // namespace doppio::cuda::conv

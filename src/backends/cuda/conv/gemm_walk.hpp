@@ -10,8 +10,9 @@ namespace doppio::cuda::conv {
 /// of a pooled one. gemm.cuh explains halves and shifted products.
 struct Walk {
   Sweep rows, cols;
-  int windows;    ///< Up to the last that y has.
-  int reach = 0;  ///< If shifted, the places from a window's first tap to its last.
+  int windows;     ///< Up to the last that y has.
+  int halves = 1;  ///< Two if pooled.
+  int reach = 0;   ///< If shifted, the places from a window's first tap to its last.
 };
 
 /// The sweep over the rows of one half of the product.
