@@ -127,6 +127,7 @@ TEST_P(HopperConvolution, CoversOddSizes) {
 
 TEST_P(HopperConvolution, WalksOverManyTiles) {
   expect_all_right(square_conv(37, 62, 58, 8, 16, 3));
+  expect_all_right(square_conv(20, 13, 13, 136, 264, 3));
   expect_all_right(pooled(square_conv(41, 30, 34, 64, 136, 3)));
   expect_all_right(pooled(square_conv(23, 250, 264, 3, 16, 3)));
 }
@@ -158,9 +159,8 @@ TEST_P(HopperConvolution, ShiftsPatchesWhateverThePadding) {
   ConvProblem two_taps = square_conv(2, 9, 16, 328, 24, 1);
   two_taps.window.cols = {.in = 16, .out = 15, .size = 2};
   const ConvProblem overpadded = padded(square_conv(2, 19, 21, 72, 72, 3), 3);
-  const ConvProblem many_tiles = square_conv(20, 13, 13, 136, 264, 3);
 
-  for (const ConvProblem& problem : {lopsided, two_taps, overpadded, many_tiles}) {
+  for (const ConvProblem& problem : {lopsided, two_taps, overpadded}) {
     EXPECT_TRUE(std::ranges::any_of(tensor_core_convolutions(problem, SIZE_MAX),
                                     [](auto& each) { return each.name.ends_with("shifted"); }));
     expect_all_right(problem);
