@@ -338,6 +338,32 @@ TEST_F(RandomConvolution, DilatedDepthwise) {
   });
 }
 
+TEST_F(RandomConvolution, DepthwiseDilatedFarIntoThePadding) {
+  check_many(60, [&] {
+    const int dilation = draw(2, 18), channels = draw(2, 140);
+    const auto atrous = [&] { return sweep(draw(1, 20), 3, draw(1, 2), dilation, dilation); };
+    return problem(1, channels, channels, {{}, atrous(), atrous()}, channels);
+  });
+}
+
+TEST_F(RandomConvolution, DepthwiseWithTwoTaps) {
+  check_many(80, [&] {
+    const int channels = draw(0, 2) ? draw(8, 40) : 128, stride = draw(1, 2), dilation = draw(1, 3);
+    return problem(1, channels, channels, {{}, any_sweep(4), draw_sweep(2, stride, dilation, 40)},
+                   channels);
+  });
+}
+
+TEST_F(RandomConvolution, DepthwiseWhoseGradientUpsamplesBilinearly) {
+  check_many(40, [&] {
+    const int factor = draw(2, 8), channels = draw(2, 40);
+    const auto bilinear = [&](int length) {
+      return sweep(draw(2 * factor, length * factor), 2 * factor - factor % 2, factor, factor / 2);
+    };
+    return problem(draw(1, 2), channels, channels, {{}, bilinear(4), bilinear(14)}, channels);
+  });
+}
+
 TEST_F(RandomConvolution, AnyDepthwise) {
   check_many(80, [&] {
     const int channels = draw(2, 40), multiplier = draw(0, 2) ? 1 : draw(2, 3);

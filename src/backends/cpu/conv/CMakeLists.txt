@@ -42,7 +42,7 @@ set(routines
   depthwise_sliding.cpp
   dot.cpp
   gather.cpp
-  max_pool.cpp
+  pool.cpp
   multiply.cpp
   sum_terms.cpp
   table.cpp

@@ -181,7 +181,7 @@ void add_winograd(const Pass& pass, Ranking& ranking) {
 
 Candidates offer(const std::vector<Pass>& passes) {
   if (std::ranges::all_of(passes, suits_depthwise)) {
-    return {for_all("depthwise", passes, depthwise_convolution)};
+    return {{"depthwise", [=] { return depthwise_convolution(passes); }}};
   }
   Ranking ranking;
   add_direct(passes, ranking);

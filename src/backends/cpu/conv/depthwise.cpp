@@ -13,7 +13,8 @@ namespace {
 
 /// Computes a range of the output's lines. Lines that are to be pooled go in pairs to scratch
 /// memory.
-void convolve_lines(const Pass& pass, const Launch& launch, Lines lines, Distance distance) {
+void convolve_lines(const Pass& pass, const Launch& launch, const float* filter, Lines lines,
+                    Distance distance) {
   const int channels = pass.groups, side = pass.pooled ? 2 : 1;
   const int64_t line_size = pass.unpooled().row;
   float* const y = launch.out<float>();
@@ -34,9 +35,40 @@ void convolve_lines(const Pass& pass, const Launch& launch, Lines lines, Distanc
   };
   for_each_line(pass, launch.in<float>(0), y, {lines.first * side, lines.last * side}, distance,
                 {.out_pitch = pair ? channels : pass.out.col,
-                 .filter = launch.in<float>(1),
+                 .filter = filter,
                  .filter_pitch = static_cast<int>(padded(channels))},
                 convolve);
+}
+
+int64_t packed_size(const Pass& pass) { return pass.window.taps() * padded(pass.groups); }
+
+void pack_filter(const Pass& pass, const float* filter, float* packed) {
+  const int taps = pass.window.taps(), pitch = padded(pass.groups);
+  std::vector<int64_t> offsets(taps);
+  routines().gather({.rows = taps,
+                     .cols = pass.groups,
+                     .from = filter + pass.filter.start,
+                     .row_offsets = pass.filter_elements().list(0, taps, offsets.data()),
+                     .step = pass.filter.group,
+                     .to = packed,
+                     .pitch = pitch,
+                     .width = pitch});
+}
+
+/// Takes a range of the first pass's lines, and the like share of the others'. Their outputs are
+/// interleaved, so they take turns line by line, while those are in the cache.
+void convolve_together(std::span<const Pass> passes, const Launch& launch, Lines lines,
+                       Distance distance) {
+  const int64_t total = output_lines(passes.front());
+  const int64_t step = passes.size() > 1 ? 1 : lines.last - lines.first;
+  for (int64_t line = lines.first; line < lines.last; line += step) {
+    const float* filter = launch.in<float>(1);
+    for (const Pass& pass : passes) {
+      const auto share = [&](int64_t end) { return end * output_lines(pass) / total; };
+      convolve_lines(pass, launch, filter, {share(line), share(line + step)}, distance);
+      filter += packed_size(pass);
+    }
+  }
 }
 
 }  // namespace
@@ -46,30 +78,29 @@ bool suits_depthwise(const Pass& pass) {
          pass.window.depth.size * pass.window.rows.size <= kMaxLines;
 }
 
-Kernel depthwise_convolution(const Pass& pass) {
-  const int taps = pass.window.taps(), pitch = padded(pass.groups);
-  const auto pack = [=, elements = pass.filter_elements()](const Launch& launch) {
-    std::vector<int64_t> offsets(taps);
-    routines().gather({.rows = taps,
-                       .cols = pass.groups,
-                       .from = launch.in<float>(0) + pass.filter.start,
-                       .row_offsets = elements.list(0, taps, offsets.data()),
-                       .step = pass.filter.group,
-                       .to = launch.out<float>(),
-                       .pitch = pitch,
-                       .width = pitch});
+Kernel depthwise_convolution(const std::vector<Pass>& passes) {
+  const auto pack = [=](const Launch& launch) {
+    float* packed = launch.out<float>();
+    for (const Pass& pass : passes) {
+      pack_filter(pass, launch.in<float>(0), packed);
+      packed += packed_size(pass);
+    }
   };
   const auto run = [=](const Launch& launch) {
-    parallel_for(output_lines(pass) >> pass.pooled, ceil_div(4096, pass.unpooled().row),
+    const Pass& pass = passes.front();
+    parallel_for(output_lines(pass) >> pass.pooled,
+                 ceil_div(4096, pass.unpooled().row * std::ssize(passes)),
                  [&](int64_t first, int64_t last) {
-                   convolve_lines(pass, launch, {first, last}, Distance::by_size);
+                   convolve_together(passes, launch, {first, last}, Distance::by_size);
                  });
   };
   const auto run_lines = [=](const Launch& launch, Lines lines) {
-    convolve_lines(pass, launch, lines, Distance::near);
+    convolve_together(passes, launch, lines, Distance::near);
   };
-  return {run, 0, Kernel::Packing{1, sizeof(float) * taps * pitch, pack},
-          pass.has_plain_lines() ? run_lines : LineRoutine()};
+  size_t bytes = 0;
+  for (const Pass& pass : passes) bytes += sizeof(float) * packed_size(pass);
+  const bool goes_by_lines = passes.size() == 1 && passes.front().has_plain_lines();
+  return {run, 0, Kernel::Packing{1, bytes, pack}, goes_by_lines ? run_lines : LineRoutine()};
 }
 
 Kernel depthwise_filter_gradient(const Pass& pass) {

@@ -6,7 +6,8 @@
 namespace doppio::cpu {
 
 bool suits_depthwise(const Pass& pass);
-Kernel depthwise_convolution(const Pass& pass);
+/// Takes one forward pass, or all those of a data gradient.
+Kernel depthwise_convolution(const std::vector<Pass>& passes);
 Kernel depthwise_filter_gradient(const Pass& pass);
 
 }  // namespace doppio::cpu

@@ -33,23 +33,23 @@ void take_maxima(const Pass& pass, const Launch& launch, Lines lines, Distance d
                 });
 }
 
-/// The sums are a depthwise convolution whose taps all share one row of ones.
 void take_averages(const Pass& pass, const Launch& launch, Lines lines, Distance distance) {
   const Window& window = pass.window;
   float* const y = launch.out<float>();
-  float* const ones = thread_scratch(padded(pass.groups));
-  std::fill_n(ones, padded(pass.groups), 1.f);
+  float* const weights = thread_scratch(window.cols.out);
+  weights[0] = 0;
   const auto average = [&](const DepthwiseJob& job, int64_t line, int64_t offset) {
-    routines().depthwise(job, {}, y + offset);
     portable::PixelWalk::Spot at{.row = static_cast<int>(take_digit(line, window.rows.out))};
     at.depth = static_cast<int>(take_digit(line, window.depth.out));
-    for (float* sums = y + offset; at.col < window.cols.out; ++at.col, sums += pass.out.col) {
-      const float weight = portable::average_weight(window, at);
-      for (float& sum : std::span(sums, pass.groups)) sum *= weight;
+    // Most lines have the weights of the one before.
+    if (weights[0] != portable::average_weight(window, at)) {
+      for (; at.col < window.cols.out; ++at.col)
+        weights[at.col] = portable::average_weight(window, at);
     }
+    routines().average_pool(job, weights, y + offset);
   };
-  for_each_line(pass, launch.in<float>(0), y, lines, distance,
-                {.out_pitch = pass.out.col, .filter = ones, .filter_pitch = 0}, average);
+  for_each_line(pass, launch.in<float>(0), y, lines, distance, {.out_pitch = pass.out.col},
+                average);
 }
 
 Kernel pooling(const Pass& pass, op::Pool::Kind kind, bool gives_taps) {

@@ -105,7 +105,7 @@ struct TermsJob {
   float* c;
 };
 
-/// One line of the output of a depthwise convolution, or of max pooling.
+/// One line of the output of a depthwise convolution, or of pooling.
 struct DepthwiseJob {
   /// An input line under the window, and the first of the taps that lie on it.
   struct Line {
@@ -231,7 +231,8 @@ struct Routines {
   void (*depthwise)(const DepthwiseJob&, const Epilogue&, float* y);
   /// Adds the line's share of the filter gradient to `sums`.
   void (*depthwise_gradient)(const DepthwiseJob&, const float* dy, float* sums);
-  /// `taps` may be null. Neither of these takes a dilation.
+  /// Pooling takes no dilation. Each pixel's sum has a weight, and `taps` may be null.
+  void (*average_pool)(const DepthwiseJob&, const float* weights, float* y);
   void (*max_pool)(const DepthwiseJob&, float* y, uint8_t* taps);
   void (*max_pool_gradient)(const UnpoolJob&, float* dx);
   const Winograd* winograds;

@@ -1,4 +1,4 @@
-#include "backends/cpu/conv/simd/vector.hpp"
+#include "backends/cpu/conv/simd/pixel.hpp"
 
 namespace doppio::cpu::DOPPIO_ISA {
 namespace {
@@ -65,6 +65,31 @@ DOPPIO_INLINE void convolve_run(const DepthwiseJob& job, const Epilogue& epilogu
   }
 }
 
+/// Loads a weight for each product, but goes through memory in order and skips the padding.
+[[gnu::flatten, gnu::noinline]] void convolve_pixels(const DepthwiseJob job,
+                                                     const Epilogue epilogue, float* y) {
+  for (int col = 0; col < job.cols.out; ++col, y += job.out_pitch) {
+    const Footprint window(job, col);
+    for_each_part(job.channels, [&]<class Part>(Part part) {
+      Vector sums[1][Part::kCount] = {};
+      const auto add = [&](auto term) {
+        DOPPIO_UNROLLED for (int i = 0; i < Part::kCount; ++i) sums[0][i] += term(i);
+      };
+      if (epilogue.bias) add([&](int i) { return part.load_from(epilogue.bias, i); });
+      window.for_each([&](const float* pixel, int tap) {
+        const float* weights = job.filter + tap * job.filter_pitch;
+        add([&](int i) { return part.load_from(pixel, i) * part.load_from(weights, i); });
+      });
+      if (epilogue.residual) {
+        const float* residual = epilogue.residual + int64_t{col} * job.channels;
+        add([&](int i) { return part.load_from(residual, i); });
+      }
+      activate(epilogue.activation, sums);
+      DOPPIO_UNROLLED for (int i = 0; i < Part::kCount; ++i) part.store_to(y, i, sums[0][i]);
+    });
+  }
+}
+
 /// Adds the products of `count` pixels to `sum`, for kVectors of channels. Four sums are under way
 /// at any time.
 template <int kVectors>
@@ -91,7 +116,8 @@ DOPPIO_INLINE void add_products(const float* x, int64_t x_step, const float* dy,
 }  // namespace
 
 void depthwise(const DepthwiseJob& job, const Epilogue& epilogue, float* y) {
-  if (!try_sliding_depthwise(job, epilogue, y)) convolve_line(job, epilogue, y);
+  if (try_sliding_depthwise(job, epilogue, y)) return;
+  job.cols.dilation > 1 ? convolve_pixels(job, epilogue, y) : convolve_line(job, epilogue, y);
 }
 
 [[gnu::flatten]] void depthwise_gradient(const DepthwiseJob& shared, const float* dy, float* sums) {

@@ -1,6 +1,6 @@
 #include "backends/cpu/conv/simd/vector.hpp"
 
-// The usual depthwise windows, 3 or 5 taps wide. A run of outputs stays in registers, and each
+// The usual depthwise windows, 2, 3 or 5 taps wide. A run of outputs stays in registers, and each
 // input under it is loaded once for all of its taps. Nothing is ever partial: the last run of a
 // line overlaps the one before it, and so does the last vector of channels.
 namespace doppio::cpu::DOPPIO_ISA {
@@ -87,11 +87,12 @@ void slide_line(const Phase& phase, int run) {
 template <int kVectors>
 void slide_line(const Phase& phase) {
   using Routine = void (*)(const Phase&, int);
-  constexpr Routine kRoutines[2][2] = {{slide_line<3, 1, kVectors>, slide_line<3, 2, kVectors>},
+  constexpr Routine kRoutines[3][2] = {{slide_line<2, 1, kVectors>, slide_line<2, 2, kVectors>},
+                                       {slide_line<3, 1, kVectors>, slide_line<3, 2, kVectors>},
                                        {slide_line<5, 1, kVectors>, slide_line<5, 2, kVectors>}};
   const Sweep& cols = phase.job.cols;
   const int run = ceil_div(cols.out, ceil_div(cols.out, kMostSums / kVectors));
-  kRoutines[cols.size == 5][cols.stride - 1](phase, run);
+  kRoutines[(cols.size - 1) / 2][cols.stride - 1](phase, run);
 }
 
 /// Pixels a large power of two apart evict each other from the cache, so a vector that is half a
@@ -109,9 +110,10 @@ void slide_line(const Phase& phase) {
 bool try_sliding_depthwise(const DepthwiseJob& job, const Epilogue& epilogue, float* y) {
   const Sweep& cols = job.cols;
   const int phases = cols.dilation;
-  // The middle tap may not lie in the padding.
-  if ((cols.size != 3 && cols.size != 5) || cols.stride > (phases == 1 ? 2 : 1) ||
-      cols.source(0, cols.size / 2) < 0 || cols.source(cols.out - 1, cols.size / 2) >= cols.in ||
+  // No more than half of a window may lie in the padding on one side.
+  if ((cols.size != 2 && cols.size != 3 && cols.size != 5) || cols.stride > (phases == 1 ? 2 : 1) ||
+      cols.source(0, cols.size / 2) < 0 ||
+      cols.source(cols.out - 1, (cols.size - 1) / 2) >= cols.in ||
       cols.out < kShortestRun * phases || job.channels < kLanes) {
     return false;
   }

@@ -14,6 +14,7 @@ extern constinit const Routines kRoutines{
     .sum_terms = sum_terms,
     .depthwise = depthwise,
     .depthwise_gradient = depthwise_gradient,
+    .average_pool = average_pool,
     .max_pool = max_pool,
     .max_pool_gradient = max_pool_gradient,
     .winograds = kWinograds,

@@ -197,6 +197,7 @@ void depthwise(const DepthwiseJob& job, const Epilogue& epilogue, float* y);
 /// Does nothing and returns false if the line is not of the kind that it knows.
 bool try_sliding_depthwise(const DepthwiseJob& job, const Epilogue& epilogue, float* y);
 void depthwise_gradient(const DepthwiseJob& job, const float* dy, float* sums);
+void average_pool(const DepthwiseJob& job, const float* weights, float* y);
 void max_pool(const DepthwiseJob& job, float* y, uint8_t* taps);
 void max_pool_gradient(const UnpoolJob& job, float* dx);
 extern const Winograd kWinograds[kWinogradCount];
