@@ -42,8 +42,8 @@ set(routines
   depthwise_sliding.cpp
   dot.cpp
   gather.cpp
-  pool.cpp
   multiply.cpp
+  pool.cpp
   sum_terms.cpp
   table.cpp
   transforms.cpp)
