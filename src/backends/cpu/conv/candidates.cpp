@@ -132,14 +132,6 @@ std::string name_of(const Winograd& algorithm, const char* suffix = "") {
   return name.str();
 }
 
-Candidate for_all(std::string name, const std::vector<Pass>& passes, auto build) {
-  return {std::move(name), [=] {
-            std::vector<Kernel> kernels;
-            for (const Pass& pass : passes) kernels.push_back(build(pass));
-            return in_sequence(std::move(kernels));
-          }};
-}
-
 Division division_for(const Pass& pass) {
   return likely_division(pass.batch * pass.window.out_pixels(), pass.group_outputs());
 }
@@ -153,10 +145,13 @@ void add_direct(const std::vector<Pass>& passes, Ranking& ranking) {
                           pass.batch * pass.window.out_pixels() < 2 * pass.out_channels;
   for (const Division division : {Division::rows, Division::cols}) {
     if (division != likely && !has_choice) continue;
-    const auto build = [=](const Pass& each) { return direct_convolution(each, division); };
-    ranking.add(
-        for_all(division == Division::rows ? "direct" : "direct_by_channels", passes, build),
-        Estimates(pass).direct() * (division == likely ? 1 : 1.01));
+    const auto build = [=] {
+      std::vector<Kernel> kernels;
+      for (const Pass& each : passes) kernels.push_back(direct_convolution(each, division));
+      return in_sequence(std::move(kernels));
+    };
+    ranking.add({division == Division::rows ? "direct" : "direct_by_channels", build},
+                Estimates(pass).direct() * (division == likely ? 1 : 1.01));
   }
 }
 
