@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <random>
 
 #include "core/parallel.hpp"
+#include "dice.hpp"
 
 // Compares the CPU's own kernels for light ops with the portable ones, on seeded random tasks.
 namespace doppio::cpu {
@@ -16,7 +16,6 @@ class OwnKernel : public testing::Test {
  protected:
   void TearDown() override { set_thread_count(0); }
 
-  int draw(int low, int high) { return low + static_cast<int>(engine_() % (high - low + 1)); }
   /// Mostly short, but at times longer than any block.
   int extent() { return draw(0, 5) > 0 ? draw(1, 20) : draw(21, 150); }
   Shape any_shape() { return {draw(1, 3), draw(0, 9) > 0 ? extent() : 1100, draw(1, 9), extent()}; }
@@ -63,6 +62,8 @@ class OwnKernel : public testing::Test {
     }
   }
 
+  Dice draw;
+
  private:
   using Memories = std::vector<std::vector<float>>;
 
@@ -92,7 +93,6 @@ class OwnKernel : public testing::Test {
   }
 
   std::shared_ptr<Backend> backend_ = open();
-  std::minstd_rand engine_;
 };
 
 TEST_F(OwnKernel, MapsOperandsInAnyLayoutAndBroadcast) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <random>
 
 #include "backends/cpu/conv/amx.hpp"
 #include "backends/cpu/conv/bf16.hpp"
@@ -12,6 +11,7 @@
 #include "backends/portable/winograd.hpp"
 #include "core/parallel.hpp"
 #include "cpu/harness.hpp"
+#include "dice.hpp"
 
 namespace doppio::cpu {
 namespace {
@@ -190,8 +190,6 @@ void check(ConvProblem p, float floor = -1) {
 /// Checks seeded random problems. `shape` draws the window and the channels.
 class RandomConvolution : public testing::Test {
  protected:
-  int draw(int low, int high) { return low + engine_() % (high - low + 1); }
-
   Sweep draw_sweep(int size, int stride, int dilation, int slack) {
     const int pad = draw(0, size), span = (size - 1) * dilation + 1;
     return sweep(std::max(span - 2 * pad, 1) + draw(0, slack), size, stride, pad, dilation);
@@ -208,6 +206,8 @@ class RandomConvolution : public testing::Test {
       p.has_bias = draw(0, 1);
       p.has_residual = draw(0, 1);
       p.activation = kActivations[draw(0, std::size(kActivations) - 1)];
+      // A ceiling far below the typical sum would flatten nearly every output, and so hide faults.
+      p.activation.ceiling *= std::sqrt(1.f * p.group_inputs() * p.window.taps()) / 3;
       p.pooled = p.window.is_planar() && p.window.rows.out % 2 == 0 && p.window.cols.out % 2 == 0 &&
                  draw(0, 3);
       p.constant_filter = draw(0, 1);
@@ -217,9 +217,10 @@ class RandomConvolution : public testing::Test {
     set_thread_count(threads);
   }
 
+  Dice draw;
+
  private:
   static constexpr Rectifier kActivations[] = {{}, {0}, {0.1f}, {0, 0.75f}, {-0.5f}, {-2, 1}};
-  std::mt19937 engine_;
 };
 
 TEST_F(RandomConvolution, OneDimension) {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <random>
 
 #include "backends/cpu/conv/product.hpp"
 #include "core/parallel.hpp"
 #include "cpu/harness.hpp"
+#include "dice.hpp"
 
 namespace doppio::cpu {
 namespace {
@@ -18,8 +18,6 @@ class SparseProduct : public testing::Test {
     if (!routines().multiply_sparse) GTEST_SKIP() << "The vectors are too short to skip zeros";
   }
   void TearDown() override { set_thread_count(threads_); }
-
-  int draw(int low, int high) { return low + engine_() % (high - low + 1); }
 
   /// Draws the operands, their pitches and the epilogue.
   void prepare(int groups, int rows, int cols, int depth, int percent_kept) {
@@ -64,11 +62,11 @@ class SparseProduct : public testing::Test {
     return result(false, [](const MultiplyJob& job) { routines().multiply(job); });
   }
 
+  Dice draw;
   Tensor a, b;
 
  private:
   const int threads_ = thread_count();
-  std::mt19937 engine_;
   Tensor bias_, residual_;
   int64_t pitch_ = 0;
   Product product_;

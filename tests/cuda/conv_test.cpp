@@ -5,7 +5,7 @@
 
 #include "backends/cuda/conv/candidates.hpp"
 #include "cuda/conv_trial.hpp"
-#include "cuda/dice.hpp"
+#include "dice.hpp"
 
 namespace doppio::cuda {
 namespace {

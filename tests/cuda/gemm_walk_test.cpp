@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "cuda/conv_trial.hpp"
-#include "cuda/dice.hpp"
+#include "dice.hpp"
 
 namespace doppio::cuda::conv {
 namespace {

@@ -35,25 +35,23 @@ class Bands : public OnTarget {
 TEST_P(Bands, GiveWhatWholeLayersGive) {
   Dice dice;
   const auto window = [&](int size) {
-    return text("kernel_size: ", size, " stride: ", dice.between(1, 2),
-                " pad: ", dice.between(0, size - 1));
+    return text("kernel_size: ", size, " stride: ", dice(1, 2), " pad: ", dice(0, size - 1));
   };
   for (int round = 0; round < 40; ++round) {
-    set_thread_count(dice.between(1, 5));
-    int channels = dice.between(1, 6);
-    std::string prototxt =
-        input("x", {dice.between(1, 3), channels, dice.between(90, 120), dice.between(90, 120)});
+    set_thread_count(dice(1, 5));
+    int channels = dice(1, 6);
+    std::string prototxt = input("x", {dice(1, 3), channels, dice(90, 120), dice(90, 120)});
     std::string blob = "x";
     for (int depth = 0; depth < 4; ++depth) {
       const std::string bottom = std::exchange(blob, text("y", depth));
-      const int kind = depth == 0 ? dice.between(0, 1) : dice.between(0, 3);
-      if (kind < 2) channels = dice.between(9, 40);
+      const int kind = depth == 0 ? dice(0, 1) : dice(0, 3);
+      if (kind < 2) channels = dice(9, 40);
       if (kind == 0) prototxt += convolution(bottom, blob, channels);
-      if (kind == 1) prototxt += convolution(bottom, blob, channels, window(dice.between(1, 2)));
+      if (kind == 1) prototxt += convolution(bottom, blob, channels, window(dice(1, 2)));
       if (kind == 2) {
-        prototxt += convolution(bottom, blob, channels,
-                                text(window(dice.between(2, 4)), " group: ", channels,
-                                     " dilation: ", dice.between(1, 2)));
+        prototxt +=
+            convolution(bottom, blob, channels,
+                        text(window(dice(2, 4)), " group: ", channels, " dilation: ", dice(1, 2)));
       }
       if (kind == 3) {
         prototxt += layer("Pooling", bottom, blob, "pooling_param { " + window(3) + " }");

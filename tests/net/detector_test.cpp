@@ -134,8 +134,7 @@ class Detecting : public DetectorTest {
     Dice dice(seed);
     Image image = black(width, height);
     for (int i = 0; i < width * height; ++i) {
-      paint(image, i % width, i / width,
-            {32 * dice.between(3, 7), 16 * dice.between(2, 7), 64 * dice.between(1, 3)});
+      paint(image, i % width, i / width, {32 * dice(3, 7), 16 * dice(2, 7), 64 * dice(1, 3)});
     }
     return image;
   }

@@ -60,7 +60,7 @@ class GradientCheck {
     for (int i = 0; i < count; ++i) {
       const float value = (static_cast<float>(i - negatives) + offset) * spacing;
       values[i] = name == "positive" ? value / 2 + 1.5f : value;
-      std::swap(values[i], values[dice_.between(0, i)]);
+      std::swap(values[i], values[dice_(0, i)]);
     }
     variables_.emplace_back(name, blob);
   }

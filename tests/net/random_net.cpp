@@ -10,11 +10,11 @@ class Builder {
   explicit Builder(uint32_t seed) : dice_(seed) {}
 
   std::string build() {
-    const int batch = dice_.between(2, 3);
+    const int batch = dice_(2, 3);
     Image x{"x", dice_.one_in(2) ? 3 : channels(), extent(), extent()};
     prototxt_ = "force_backward: true\n" + input("x", {batch, x.channels, x.rows, x.cols});
     x = convolve(x, channels());
-    for (int blocks = dice_.between(2, 5); blocks > 0; --blocks) x = block(x);
+    for (int blocks = dice_(2, 5); blocks > 0; --blocks) x = block(x);
     if (dice_.one_in(2)) classify(x);
     return prototxt_;
   }
@@ -123,7 +123,7 @@ class Builder {
 
   Image branches(const Image& x) {
     std::vector<Image> parts;
-    for (int count = dice_.between(2, 3); count > 0; --count) {
+    for (int count = dice_(2, 3); count > 0; --count) {
       parts.push_back(dice_.one_in(4) ? x : unit(x, channels()));
     }
     Image y = concatenate(parts);
@@ -133,7 +133,7 @@ class Builder {
 
   /// Works on one part of the channels, and swaps it with the other.
   Image sliced(const Image& x) {
-    const int point = dice_.one_in(2) ? x.channels / 2 : dice_.between(1, x.channels - 1);
+    const int point = dice_.one_in(2) ? x.channels / 2 : dice_(1, x.channels - 1);
     const Image first{new_name(), point, x.rows, x.cols};
     const Image second{new_name(), x.channels - point, x.rows, x.cols};
     prototxt_ += layer("Slice", x.name, first.name + " " + second.name,
@@ -172,7 +172,7 @@ class Builder {
 
   Image block(Image x) {
     const bool is_small = std::min(x.rows, x.cols) < 6;
-    switch (dice_.between(0, 10)) {
+    switch (dice_(0, 10)) {
       case 0:
         return is_small ? enlarged(x) : unit(x, channels(), 2);
       case 1:

@@ -44,7 +44,7 @@ TEST(Arena, NeverLendsAByteTwiceAndNamesItsLastTenant) {
   std::vector<int> last_tenant;
   std::map<int, std::pair<size_t, size_t>> live;
   for (int block = 0; block < 2000; ++block) {
-    const size_t bytes = kUnit * dice.between(1, 9);
+    const size_t bytes = kUnit * dice(1, 9);
     const auto [offset, predecessors] = arena.take(block, bytes);
     last_tenant.resize(arena.size() / kUnit, -1);
     std::set<int> displaced;
@@ -56,7 +56,7 @@ TEST(Arena, NeverLendsAByteTwiceAndNamesItsLastTenant) {
     ASSERT_EQ(std::set(predecessors.begin(), predecessors.end()), displaced);
     live[block] = {offset, bytes};
     while (!live.empty() && dice.one_in(2)) {
-      const auto leaving = live.lower_bound(dice.between(0, live.rbegin()->first));
+      const auto leaving = live.lower_bound(dice(0, live.rbegin()->first));
       arena.give_back(leaving->second.first, leaving->second.second);
       live.erase(leaving);
     }

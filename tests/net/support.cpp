@@ -101,16 +101,4 @@ testing::Matcher<const Floats&> IsNear(const Floats& expected, float tolerance) 
   return testing::Pointwise(testing::FloatNear(tolerance), expected);
 }
 
-int Dice::between(int least, int most) {
-  return least + static_cast<int>(engine_() % (most - least + 1));
-}
-
-Floats Dice::uniform(int64_t count, float least, float most) {
-  Floats values(count);
-  for (float& value : values) {
-    value = least + (most - least) * static_cast<float>(engine_() >> 8) * 0x1p-24f;
-  }
-  return values;
-}
-
 }  // namespace doppio

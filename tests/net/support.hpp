@@ -1,9 +1,9 @@
 #pragma once
 
 #include <numbers>
-#include <random>
 #include <span>
 
+#include "dice.hpp"
 #include "doppio/net.hpp"
 #include "io/support.hpp"
 
@@ -64,22 +64,5 @@ Floats difference(Floats a, const Floats& b);
 
 /// Matches floats that are each within `tolerance` of the expected ones.
 testing::Matcher<const Floats&> IsNear(const Floats& expected, float tolerance = 1e-5f);
-
-/// Random test data that is the same with every standard library.
-class Dice {
- public:
-  explicit Dice(uint32_t seed = 1) : engine_(seed) {}
-
-  int between(int least, int most);
-  bool one_in(int count) { return between(1, count) == 1; }
-  template <class T>
-  T pick(const std::vector<T>& choices) {
-    return choices[between(0, static_cast<int>(choices.size()) - 1)];
-  }
-  Floats uniform(int64_t count, float least = -1, float most = 1);
-
- private:
-  std::mt19937 engine_;
-};
 
 }  // namespace doppio

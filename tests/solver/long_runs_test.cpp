@@ -25,7 +25,7 @@ class LongRun : public OnTarget {
     data::write_database("db", "lmdb", [&](const data::Put& put) {
       for (int i = 0; i < 23; ++i) {
         Image image{.width = 6, .height = 6, .channels = 1};
-        for (int k = 0; k < 36; ++k) image.pixels.push_back(dice.between(0, 150) + i % 3 * k);
+        for (int k = 0; k < 36; ++k) image.pixels.push_back(dice(0, 150) + i % 3 * k);
         write_image(text(i, ".png"), image);
         list += text(i, ".png ", i % 3, '\n');
         proto::Datum datum;
@@ -267,8 +267,7 @@ TEST_P(Processes, LoseNothingWhenKilled) {
       "--notune --snapshot latest --solver " + solver_file("cut", shuffled(4), settings, dropout());
   Dice dice;
   for (int i = 0; i < 12; ++i) {
-    train(text("timeout -s ", i % 3 == 0 ? "TERM " : "KILL ", dice.between(20, 90) / 1000.0),
-          again);
+    train(text("timeout -s ", i % 3 == 0 ? "TERM " : "KILL ", dice(20, 90) / 1000.0), again);
   }
   ASSERT_EQ(train("", again), 0) << io::read_text("log.txt");
   EXPECT_EQ(weights_in("cut_iter_3000.caffemodel"), weights_in("whole_iter_3000.caffemodel"));
