@@ -2,10 +2,9 @@
 
 #include <gtest/gtest.h>
 
-#include <random>
-
 #include "backends/cpu/executor.hpp"
 #include "backends/portable/suppress.hpp"
+#include "dice.hpp"
 
 namespace doppio::cpu {
 namespace {
@@ -18,8 +17,8 @@ struct GpuLike : Executor {
 template <class Device>
 std::vector<float> best_of_random_boxes(const op::Suppress& limits, float spread) {
   constexpr int kBoxes = 2500, kRows = 3000;
-  std::mt19937 engine(1);
-  const auto below = [&](int limit) { return static_cast<float>(engine() % limit); };
+  Dice dice;
+  const auto below = [&](int limit) { return static_cast<float>(dice(0, limit - 1)); };
   std::vector<Corners> boxes(2 * kBoxes);
   for (Corners& box : boxes) {
     const float x = spread * below(100), y = spread * below(100);
