@@ -50,10 +50,13 @@ ConvProblem padded(ConvProblem problem, int pad, int dilation = 1) {
   return problem;
 }
 
-ConvProblem depthwise(int batch, int rows, int cols, int channels, int stride) {
-  ConvProblem problem = square_conv(batch, rows, cols, channels, channels, 3, stride);
-  problem.groups = channels;
+ConvProblem in_groups(ConvProblem problem, int groups) {
+  problem.groups = groups;
   return problem;
+}
+
+ConvProblem depthwise(int batch, int rows, int cols, int channels, int stride) {
+  return in_groups(square_conv(batch, rows, cols, channels, channels, 3, stride), channels);
 }
 
 /// Always one that some kernel takes.
@@ -232,6 +235,19 @@ TEST_P(HopperConvolution, PassesGradientsThroughAGate) {
   expect_all_right(gated(square_conv(3, 9, 8, 264, 264, 1), {0}, true));
 }
 
+TEST_P(HopperConvolution, TakesAFewGroupsOneByOne) {
+  const ConvProblem two = in_groups(square_conv(2, 14, 10, 96, 144, 5), 2);
+  const ConvProblem three = in_groups(square_conv(3, 9, 7, 24, 72, 1), 3);
+  expect_all_right(in_concatenations(pooled(two)));
+  expect_all_right(in_groups(square_conv(1, 15, 12, 288, 32, 3, 2), 4));
+  for (const ConvProblem& problem : {two, three}) {
+    expect_all_right(with_residual(problem));
+    expect_all_right(gated(bare(problem), {0.1F}, true), Pass::data_gradient);
+    expect_right_filter_gradients(problem, problem.window.is_pointwise());
+  }
+  expect_right_filter_gradients(three);
+}
+
 TEST_P(HopperConvolution, ComputesRandomProblems) {
   for (unsigned seed = 0; seed < 100; ++seed) {
     SCOPED_TRACE(seed);
@@ -302,9 +318,8 @@ TEST_P(Convolution, DeclinesWhatItCannotDo) {
   ConvProblem problem = pooled(square_conv(1, 8, 8, 64, 64, 3));
   problem.activation.slope = -1;
   EXPECT_TRUE(tensor_core_convolutions(problem).empty());
-  problem = square_conv(1, 8, 8, 64, 64, 3);
-  problem.groups = 2;
-  EXPECT_TRUE(tensor_core_convolutions(problem).empty());
+  EXPECT_TRUE(tensor_core_convolutions(in_groups(square_conv(1, 8, 8, 64, 64, 3), 8)).empty());
+  EXPECT_TRUE(tensor_core_convolutions(in_groups(square_conv(1, 8, 8, 24, 64, 3), 2)).empty());
   EXPECT_TRUE(tensor_core_convolutions(square_conv(1, 8, 8, 20, 64, 3)).empty());
   EXPECT_TRUE(tensor_core_data_gradients(bare(square_conv(1, 8, 8, 64, 64, 3, 2))).empty());
 }

@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "backends/cuda/check.hpp"
+#include "backends/cuda/conv/groups.hpp"
 #include "backends/cuda/conv/hopper.cuh"
 #include "backends/cuda/conv/offers.hpp"
 
@@ -29,8 +30,9 @@ bool is_supported(const ConvProblem& problem) {
 using Family = void (*)(const conv::Convolution&, conv::Offers&);
 
 struct Families {
-  std::vector<Family> grouped;
+  std::vector<Family> depthwise;
   std::vector<Family> dense;  ///< They need Hopper.
+  ConvPass pass = ConvPass::forward;
 };
 
 const Families kForward{{conv::offer_depthwise},
@@ -43,16 +45,20 @@ conv::FilterView as_stored(const ConvProblem& problem) {
 
 Candidates shortlist(const ConvProblem& problem, const conv::FilterView& filter,
                      const Families& families, size_t limit) {
-  if (!is_supported(problem) || (problem.groups == 1 && !runs_hopper_code())) return {};
-  const conv::Convolution convolution{problem, filter, attribute(cudaDevAttrMultiProcessorCount)};
+  const bool by_groups = conv::has_few_groups(problem), dense = by_groups || problem.groups == 1;
+  if (!is_supported(problem) || (dense && !runs_hopper_code())) return {};
+  const conv::Convolution whole{problem, filter, attribute(cudaDevAttrMultiProcessorCount)};
   conv::Offers offers;
-  for (const Family offer : problem.groups > 1 ? families.grouped : families.dense) {
-    offer(convolution, offers);
+  for (const Family offer : dense ? families.dense : families.depthwise) {
+    offer(by_groups ? conv::one_group(whole) : whole, offers);
   }
   std::ranges::stable_sort(offers, {}, &conv::Offer::cycles);
   offers.resize(std::min(limit, offers.size()));
   Candidates candidates;
-  for (conv::Offer& offer : offers) candidates.push_back(std::move(offer.candidate));
+  for (const auto& [candidate, cycles] : offers) {
+    candidates.push_back(by_groups ? conv::over_groups(whole, families.pass, candidate)
+                                   : candidate);
+  }
   return candidates;
 }
 
@@ -92,7 +98,8 @@ Candidates tensor_core_data_gradients(const ConvProblem& problem, size_t limit) 
 Candidates tensor_core_filter_gradients(const ConvProblem& problem, size_t limit) {
   return shortlist(problem, as_stored(problem),
                    {{conv::offer_depthwise_filter_gradient},
-                    {conv::offer_thin_filter_gradient, conv::offer_gemm_filter_gradient}},
+                    {conv::offer_thin_filter_gradient, conv::offer_gemm_filter_gradient},
+                    ConvPass::filter_gradient},
                    limit);
 }
 

@@ -2,9 +2,8 @@
 #pragma once
 
 #include "backends/cuda/conv/elements.cuh"
+#include "backends/cuda/conv/offers.hpp"
 #include "backends/cuda/conv/wgmma.cuh"
-#include "graph/conv_problem.hpp"
-#include "graph/kernel.hpp"
 
 namespace doppio::cuda::conv {
 
@@ -17,18 +16,19 @@ struct Output {
   const uint16_t* residual;
   const uint16_t* gate;
   int channels;
-  int pitch;
+  int pitch, beside_pitch;
   Rectifier activation;
   bool ragged;  ///< Pixels do not consist of whole, aligned vectors. There is no residual or gate
                 ///< then.
 
-  static Output of(const ConvProblem& problem, const Launch& launch) {
+  static Output of(const Convolution& problem, const Launch& launch) {
     return {launch.out<uint16_t>(),
             problem.has_bias ? launch.in<float>(2) : nullptr,
             problem.has_residual ? launch.in<uint16_t>(3) : nullptr,
             problem.has_gate ? launch.in<uint16_t>(4) : nullptr,
             problem.out_channels,
             problem.out_pitch,
+            problem.beside_pitch,
             problem.activation,
             problem.out_channels % 8 != 0};
   }
@@ -89,8 +89,8 @@ struct Output {
 
   /// From the residual or the gate, with zeros outside it.
   template <class Vector>
-  __device__ Vector read_vector(const uint16_t* dense, int pixel, int channel) const {
-    const uint16_t* source = dense + int64_t{pixel} * channels + channel;
+  __device__ Vector read_vector(const uint16_t* beside, int pixel, int channel) const {
+    const uint16_t* source = beside + int64_t{pixel} * beside_pitch + channel;
     Vector values{};
     if (has(pixel, channel)) values = *reinterpret_cast<const Vector*>(source);
     return values;

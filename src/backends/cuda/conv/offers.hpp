@@ -24,6 +24,8 @@ struct FilterView {
 struct Convolution : ConvProblem {
   FilterView filter;
   int processors = 1;  ///< The GPU's multiprocessors.
+  /// That of the residual and the gate, which also hold any other groups' channels.
+  int beside_pitch = out_channels;
 
   /// Whether the epilogue reads a residual or a gate.
   bool reads_beside() const { return has_residual || has_gate; }
