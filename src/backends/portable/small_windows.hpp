@@ -2,6 +2,7 @@
 
 #include <cfloat>
 
+#include "backends/portable/lrn.hpp"
 #include "backends/portable/pool.hpp"
 #include "backends/portable/stencil.hpp"
 
@@ -94,37 +95,6 @@ void small_pool_gradient(const Executor& executor, const Window& window, const O
   });
 }
 
-/// LRN over five channels with a beta of 0.75, as nearly every net has it.
-template <class Access, class Executor>
-void usual_lrn(const Executor& executor, const op::Lrn& lrn, const Operands& io) {
-  constexpr int N = Executor::kLanes;
-  const auto channels = static_cast<int>(io.input().shape[1]);
-  const Divisor groups(channels / N);
-  const Access x(io.in()), y(io.out());
-  executor.for_each(io.input().shape.count() / N, [=] DOPPIO_BODY(int64_t step) {
-    const int64_t at = step * N;
-    const int64_t channel = groups.take_from(step) * N;
-    const bool first = channel == 0, last = channel + N == channels;
-    const Lanes<N> own = x.template load<N>(at, N);
-    const Lanes<2> before = x.template load<2>(first ? at : at - 2, 2);
-    const Lanes<2> after = x.template load<2>(last ? at : at + N, 2);
-    Lanes<N + 4> squares;
-    DOPPIO_FOR_LANES(i, N) squares[i + 2] = own[i] * own[i];
-    DOPPIO_UNROLL
-    for (int i = 0; i < 2; ++i) {
-      squares[i] = first ? 0 : before[i] * before[i];
-      squares[N + 2 + i] = last ? 0 : after[i] * after[i];
-    }
-    Lanes<N> result;
-    DOPPIO_FOR_LANES(i, N) {
-      const float sum =
-          squares[i] + squares[i + 1] + squares[i + 2] + squares[i + 3] + squares[i + 4];
-      result[i] = own[i] * Power{-0.75f}(lrn.k + lrn.alpha * sum);
-    }
-    y.store(at, result, N);
-  });
-}
-
 /// Whether the window is a square of at most 3x3 with a stride of 1 or 2, and always touches the
 /// input.
 inline bool is_small(const Window& window, const Tensor& input) {
@@ -167,11 +137,12 @@ WindowKernel<Executor> choose_small(const Task& task) {
         small_pool_gradient<Access, 3, 1, Executor>, small_pool_gradient<Access, 3, 2, Executor>};
     return bind(kernels[2 * (window.rows.size - 1) + window.rows.stride - 1], window);
   }
-  const auto* lrn = std::get_if<op::Lrn>(&task.op);
+  const auto* gradient = std::get_if<op::LrnGradient>(&task.op);
+  const op::Lrn* lrn = gradient ? &gradient->forward : std::get_if<op::Lrn>(&task.op);
   if (!lrn || lrn->size != 5 || lrn->beta != 0.75f ||
       task.inputs[0]->shape[1] % Executor::kLanes != 0)
     return {};
-  return bind(usual_lrn<Access, Executor>, *lrn);
+  return bind(gradient ? usual_lrn_gradient<Access, Executor> : usual_lrn<Access, Executor>, *lrn);
 }
 
 template <class Executor>
