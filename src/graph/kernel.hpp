@@ -10,6 +10,8 @@
 
 namespace doppio {
 
+class Gathering;
+
 /// The addresses for one run of a kernel, in the order of its op's operands; null for an absent
 /// one. They stay the same from run to run. A tensor starts on a multiple of 16 bytes.
 struct Launch {
@@ -17,6 +19,7 @@ struct Launch {
   std::span<void* const> outputs;
   void* workspace = nullptr;  ///< Scratch memory, with no content on entry.
   void* stream = nullptr;     ///< A cudaStream_t, which may be capturing. Unused on the CPU.
+  Gathering* gathering = nullptr;
 
   template <class T>
   const T* in(size_t index) const {
@@ -46,6 +49,7 @@ struct Kernel {
     int input = 0;
     size_t bytes = 0;
     Routine run;  ///< From inputs[0] to outputs[0].
+    std::string kin;
   };
 
   Routine run;
@@ -55,6 +59,9 @@ struct Kernel {
   /// the calling thread, without a workspace. It touches only them and the input's lines under
   /// them, and gives the same bits as `run`.
   LineRoutine run_lines;
+  /// Optional, for a kernel without a workspace: `run` adds its work to the launch's gathering, if
+  /// there is one. Kernels of the same kin then share their launches.
+  std::string kin;
 };
 
 /// A kernel on offer. Listing one is cheap; the work is in `build`, which may still decline.

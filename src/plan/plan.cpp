@@ -8,6 +8,7 @@
 #include "doppio/error.hpp"
 #include "plan/bands.hpp"
 #include "plan/fuse_gradients.hpp"
+#include "plan/gather.hpp"
 #include "plan/lower.hpp"
 #include "plan/schedule.hpp"
 #include "plan/slices.hpp"
@@ -80,7 +81,7 @@ void check_fits(Graph& graph, const std::vector<Job>& drafts, const Storage& dra
 Recycling recycling_for(const Backend& backend, const PlanOptions& options) {
   if (!options.optimize) return {.from = SIZE_MAX};
   if (backend.is_host()) return {.by_size = thread_count() > 1};
-  return {.from = size_t{2} << 20};
+  return {.from = kSmallBlock};
 }
 
 double median(std::vector<double> samples) {
@@ -130,6 +131,7 @@ Plan::Plan(Graph& graph, std::shared_ptr<Backend> backend, const PlanOptions& op
   jobs = choose_kernels(std::move(jobs), storage, tuner);
   if (backend_->is_host()) jobs = join_bands(std::move(jobs), storage);
   jobs = join_slices(std::move(jobs), storage);
+  if (!backend_->is_host() && options.optimize) jobs = gather_small_jobs(std::move(jobs), storage);
 
   const MemoryMap map = map_memory(jobs, storage, recycling_for(*backend_, options));
   if (!backend_->is_host()) add_waits(jobs, storage, map);

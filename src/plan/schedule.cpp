@@ -108,6 +108,7 @@ std::vector<Job> choose_kernels(std::vector<Job> drafts, Storage& storage, Tuner
       jobs.push_back({.stage = task.inputs[input]->steady ? Stage::prepare : job.stage,
                       .entry = {job.entry.layer, "pack", name},
                       .routine = std::move(kernel.packing->run),
+                      .kin = std::move(kernel.packing->kin),
                       .inputs = {std::exchange(job.inputs[input], packed)},
                       .outputs = {packed}});
     }
@@ -115,6 +116,7 @@ std::vector<Job> choose_kernels(std::vector<Job> drafts, Storage& storage, Tuner
     job.entry = {job.entry.layer, task.name(), std::move(name), task.operations()};
     job.routine = std::move(kernel.run);
     job.run_lines = std::move(kernel.run_lines);
+    job.kin = std::move(kernel.kin);
     jobs.push_back(std::move(job));
   }
   std::ranges::stable_sort(jobs, {}, &Job::stage);

@@ -28,6 +28,7 @@ struct Job {
   Profile::Entry entry;
   Routine routine;
   LineRoutine run_lines;  ///< See Kernel.
+  std::string kin;        ///< Likewise.
   std::vector<Place> inputs, outputs;
   Place workspace;
   std::vector<int> after;   ///< Jobs of the same stage, by their index within it.
@@ -50,6 +51,9 @@ struct MemoryMap {
   std::vector<size_t> offsets;                 ///< Of the blocks that have no buffer.
   std::vector<std::vector<int>> predecessors;  ///< For each block, those whose memory it takes.
 };
+
+/// On a GPU, a block below this size keeps its memory, and costs less to move than a launch does.
+inline constexpr size_t kSmallBlock = size_t{2} << 20;
 
 /// Which blocks pass their memory on, and to which.
 struct Recycling {

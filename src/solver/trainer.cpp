@@ -9,6 +9,19 @@ Value read_data(Graph& graph, const Blob& blob) {
   return read(graph, blob.data_buffer(), blob.shape(), op::Read::Changes::always);
 }
 
+/// The small gradients are joined first, which costs less than a reduction for each.
+Value sum_of_squares(const std::vector<ParameterGradient>& gradients) {
+  constexpr int64_t kSmall = 1 << 18;
+  Values vectors, small;
+  for (const ParameterGradient& entry : gradients) {
+    const int64_t count = entry.gradient.count();
+    (count < kSmall ? small : vectors).push_back(reshape(entry.gradient, {count}));
+  }
+  if (!small.empty()) vectors.push_back(concat(small, 0));
+  for (Value& vector : vectors) vector = reduce(vector, {1}, {op::Reduce::Kind::square_sum});
+  return sum(concat(vectors, 0));
+}
+
 }  // namespace
 
 Trainer::Trainer(Passes& passes, const proto::SolverParameter& settings,
@@ -92,21 +105,16 @@ void Trainer::record_results(Assembly& pass) {
 }
 
 /// Clipping and loss scaling need the norm of all gradients, and so hold every update back until
-/// the backward pass has ended. Without them each update runs as soon as its gradient is there.
+/// the backward pass has ended. Without them a large update runs once its gradient is there.
 Value Trainer::gradient_factor(Graph& graph, const std::vector<ParameterGradient>& gradients,
                                bool is_scaled) {
   const auto batches = static_cast<float>(settings_.iter_size());
   const bool clips = settings_.clip_gradients() >= 0;
   if (gradients.empty() || (!clips && !is_scaled)) return filled(graph, {}, 1 / batches);
 
-  Values squares;
-  for (const ParameterGradient& entry : gradients) {
-    squares.push_back(reduce(reshape(entry.gradient, {entry.gradient.count()}), {1},
-                             {op::Reduce::Kind::square_sum}));
-  }
   const Value scale = is_scaled ? read_loss_scale(graph) : filled(graph, {}, 1);
   const Value factor = map(GradientFactor{clips ? settings_.clip_gradients() : kInfinity, batches},
-                           sum(concat(squares, 0)), scale);
+                           sum_of_squares(gradients), scale);
   if (is_scaled) write(map(NextLossScale{}, scale, factor), loss_scale_);
   return factor;
 }

@@ -5,8 +5,8 @@ target_link_libraries(doppio_test_support PUBLIC doppio_net GTest::gmock)
 
 doppio_test(net
   SOURCES
-    bands_test.cpp detector_test.cpp gradient_test.cpp net_test.cpp planner_test.cpp random_net.cpp
-    rewriting_test.cpp schedule_test.cpp solver_test.cpp
+    bands_test.cpp candidates_test.cpp detector_test.cpp gather_test.cpp gradient_test.cpp
+    net_test.cpp planner_test.cpp random_net.cpp rewriting_test.cpp schedule_test.cpp solver_test.cpp
   USES doppio_test_support doppio_detect doppio_solver)
 
 doppio_test(layers

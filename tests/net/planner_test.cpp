@@ -168,6 +168,21 @@ TEST_P(RandomNets, WideConvolutionsEqualPlainOnes) {
           options(Phase::train));
 }
 
+TEST_P(RandomNets, ManySmallLayersEqualPlainOnes) {
+  // More statistics than one launch holds, and several filters for each way of packing them.
+  std::string prototxt = "force_backward: true " + input("x", {2, 16, 6, 10}), tops;
+  for (int i = 0; i < 24; ++i) {
+    const std::string conv = text("conv", i), norm = text("norm", i);
+    const int groups = i % 3 == 0 ? 1 : i % 3 == 1 ? 2 : 16;
+    prototxt += layer("Convolution", "x", conv,
+                      text("convolution_param { kernel_size: 3 bias_term: false group: ", groups,
+                           " num_output: ", groups == 16 ? 16 : 16 * (1 + i % 4), " }")) +
+                layer("BatchNorm", conv, norm);
+    tops += norm + " ";
+  }
+  compare(prototxt + layer("Concat", tops, "y"), options(Phase::train));
+}
+
 TEST_P(RandomNets, TunedEqualsPlain) {
   NetOptions how = options(Phase::train);
   how.tune = true;

@@ -110,6 +110,34 @@ TEST_P(Solvers, ApplyEachParametersMultipliers) {
   EXPECT_THAT(steps(settings, 1, slope("param { lr_mult: 0 }")), ElementsAre(0));
 }
 
+TEST_P(Solvers, UpdateManyParametersEachByItsOwnRate) {
+  std::string net;
+  Floats expected;
+  for (int i = 1; i <= 90; ++i) {
+    const int count = i % 7 == 0 ? 700 * i : i;
+    net += layer("Parameter", "", text("w", i),
+                 text("parameter_param { ", spelled({count}),
+                      " } loss_weight: 1 param { lr_mult: ", i, " }"));
+    expected.insert(expected.end(), count, -0.003f * static_cast<float>(i));
+  }
+  Solver solver = make_solver(net, "base_lr: 0.001 lr_policy: 'fixed'");
+  solver.step(3);
+  EXPECT_THAT(weights_of(solver), IsNear(expected));
+}
+
+TEST_P(Solvers, ClipByTheNormOfSmallAndLargeGradientsTogether) {
+  // Gradients of 1 for 600 x 600 weights have a norm of 600.
+  std::string net;
+  for (int i = 0; i < 10; ++i) {
+    net += layer(
+        "Parameter", "", text("w", i),
+        text("parameter_param { ", spelled({i == 4 ? 270'000 : 10'000}), " } loss_weight: 1"));
+  }
+  Solver solver = make_solver(net, "base_lr: 1 lr_policy: 'fixed' clip_gradients: 150");
+  solver.step(1);
+  EXPECT_THAT(weights_of(solver), IsNear(Floats(360'000, -0.25f)));
+}
+
 TEST_P(Solvers, AccumulateSmallBatchesIntoOneLargeOne) {
   const std::string settings = "base_lr: 0.1 lr_policy: 'fixed' momentum: 0.9 weight_decay: 0.01 ";
   Solver whole = make_solver(classifier(12), settings);

@@ -2,7 +2,7 @@
 set(CMAKE_UNITY_BUILD OFF)
 
 doppio_library(cuda_portable
-  SOURCES portable.cu small_windows.cu winograd.cu
+  SOURCES gathering.cu portable.cu small_norms.cu small_windows.cu winograd.cu
   USES doppio_graph CUDA::cudart_static)
 # Within 2 units in the last place, and several times shorter than the exactly rounded forms.
 target_compile_options(doppio_cuda_portable PRIVATE --prec-div=false --prec-sqrt=false)

@@ -167,6 +167,10 @@ class CudaBackend final : public Backend {
     }
     if (std::holds_alternative<op::MatMul>(task.op))
       return cublas_.candidates(task.matrix_problem());
+    if (std::holds_alternative<op::BatchNorm>(task.op) ||
+        std::holds_alternative<op::BatchNormGradient>(task.op)) {
+      return runs_hopper_code() ? small_norm_candidates(task) : Candidates{};
+    }
     return small_window_candidates(task);
   }
 

@@ -17,7 +17,9 @@ struct Filter {
       : plain{{p.out_channels, p.group_inputs(), p.window.taps()}},
         packed{plain.shape, p.type, Layout::channels_last} {}
 
-  Kernel::Packing packing() const { return {1, packed.bytes(), copier(plain, packed)}; }
+  Kernel::Packing packing() const {
+    return {1, packed.bytes(), copier(plain, packed), Copy::kName};
+  }
   Routine unpacking() const { return copier(packed, plain); }
 };
 

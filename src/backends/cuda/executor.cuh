@@ -51,14 +51,33 @@ __device__ auto column_of(const Term& term, int64_t column) {
   }
 }
 
+/// Room for a Sum in shared memory. An odd number of 16 bytes keeps neighbours in separate banks.
+template <class Sum>
+struct SharedSum {
+  alignas(sizeof(Sum) < 16 ? alignof(Sum)
+                           : 16) std::byte bytes[sizeof(Sum) + (sizeof(Sum) % 32 == 0 ? 16 : 0)];
+
+  __device__ Sum& operator*() { return reinterpret_cast<Sum&>(bytes); }
+};
+
+/// A block's threads form `down` lines of `across`. Gives the first line the sums of all.
+template <class Sum>
+__device__ void merge_lines(Sum& sum, SharedSum<Sum>* shared, int across, int down) {
+  const int thread = static_cast<int>(threadIdx.x), line = thread / across;
+  for (int half = (1 << (32 - __clz(down - 1))) / 2; half > 0; half /= 2) {
+    if (line >= half && line < 2 * half) *shared[thread] = sum;
+    __syncthreads();
+    if (line < half && line + half < down) sum.merge(*shared[thread + half * across]);
+  }
+}
+
 /// A block covers `across` columns and every gridDim.y-th band of rows. If the rows are shared
 /// among several blocks, each leaves a row of `partials`.
 template <class Sum, class Term, class Finish>
 __global__ void __launch_bounds__(kBlockThreads)
     reduce_kernel(int64_t rows, int64_t columns, int across, Sum* partials,
                   const __grid_constant__ Term term, const __grid_constant__ Finish finish) {
-  __shared__ alignas(16) std::byte storage[kBlockThreads * sizeof(Sum)];
-  auto* shared = reinterpret_cast<Sum*>(storage);
+  __shared__ alignas(16) SharedSum<Sum> shared[kBlockThreads];
   const int thread = static_cast<int>(threadIdx.x), down = kBlockThreads / across;
   const int line = thread / across;
   const int64_t column = int64_t{blockIdx.x} * across + thread % across;
@@ -71,11 +90,7 @@ __global__ void __launch_bounds__(kBlockThreads)
   const int64_t last = works ? rows - 1 - (int64_t{blockIdx.y} * down + line) : -1;
   const auto terms = column_of(term, works ? column : 0);
   for (int64_t row = last; row >= 0; row -= gridDim.y * down) sum.merge(terms(row));
-  for (int half = (1 << (32 - __clz(down - 1))) / 2; half > 0; half /= 2) {
-    if (line >= half && line < 2 * half) shared[thread] = sum;
-    __syncthreads();
-    if (line < half && line + half < down) sum.merge(shared[thread + half * across]);
-  }
+  merge_lines(sum, shared, across, down);
   if (line > 0 || !works) return;
   if (gridDim.y == 1) return finish(column, sum);
   partials[blockIdx.y * columns + column] = sum;

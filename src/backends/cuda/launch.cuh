@@ -23,10 +23,6 @@ __device__ inline void wait_for_earlier_kernels() {
 #endif
 }
 
-/// Ends a kernel that packs a filter. The next one may take the filter for constant and read it
-/// without waiting, so a packer does not release it early and makes its writes visible by itself.
-__device__ inline void publish_filter() { __threadfence(); }
-
 /// A kernel with its launch configuration.
 template <class... Args>
 class Launcher {

@@ -10,7 +10,9 @@ __global__ void probe() {}
 
 }  // namespace
 
-Kernel portable_kernel(const Task& task) { return portable::kernel_for<Executor>(task); }
+Kernel portable_kernel(const Task& task) {
+  return with_gathering(task, portable::kernel_for<Executor>(task));
+}
 
 Routine convolution_epilogue(const Task& task) {
   return [task](const Launch& launch) {

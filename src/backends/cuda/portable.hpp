@@ -7,6 +7,12 @@ namespace doppio::cuda {
 
 Kernel portable_kernel(const Task& task);
 Candidates small_window_candidates(const Task& task);
+/// For a BatchNorm or its gradient, on Hopper.
+Candidates small_norm_candidates(const Task& task);
+
+/// Changes a task's portable kernel so that it shares launches: a Map or an Update with others of
+/// its kin, and a Concat or a Split among its many parts.
+Kernel with_gathering(const Task& task, Kernel kernel);
 
 /// See portable/winograd.hpp.
 Kernel winograd_kernel(const ConvProblem& problem, ConvPass pass, const Kernel& products);

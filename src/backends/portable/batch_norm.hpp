@@ -134,18 +134,20 @@ DOPPIO_INLINE Lanes<N> winner(const Quad<N>& x, const Lanes<N>& gamma) {
   return each(better, each(better, x[0], x[1], gamma), each(better, x[2], x[3], gamma), gamma);
 }
 
+/// Under pooling, only the winners are normalised.
 template <class Access, bool kPooled, class Executor>
-void take_statistics(const Executor& executor, const op::BatchNorm& norm, const Operands& io) {
+void norm_forward(const Executor& executor, const op::BatchNorm& norm, const Operands& io) {
   constexpr int N = Executor::kLanes;
   using Vector = typename Access::template Of<float>;
-  const QuadMatrix<N> matrix(io.input().shape, kPooled);
-  const Access x(io.in(0)), winners(io.out(4));
-  const Vector gamma(io.in(1));
+  const QuadMatrix<N> matrix(io.input().shape, kPooled), results(io.output().shape, false);
+  const Access x(io.in(0)), residual(io.in(3)), y(io.out(0)), winners(io.out(4));
+  const Access source = kPooled ? winners : x;
+  const Vector gamma(io.in(1)), beta(io.in(2));
   const Vector mean(io.out(1)), variance(io.out(2)), factor(io.out(3));
 
   // Measured from the first pixel, the squares do not cancel however large the mean is.
-  executor.template reduce<TwoSums<N>>(
-      matrix.rows(), matrix.columns(), true,
+  reduce_then<TwoSums<N>>(
+      executor, matrix.rows(), matrix.columns(),
       [=] DOPPIO_BODY(int64_t row, int64_t column) {
         const auto at = matrix.at(row, column);
         const Quad<N> quad = at.load(x);
@@ -162,28 +164,22 @@ void take_statistics(const Executor& executor, const op::BatchNorm& norm, const 
         mean.store(at.channel, at.of(x) + shift, at.count);
         variance.store(at.channel, spread, at.count);
         factor.store(at.channel, each(over_deviation, at.of(gamma, 1), spread), at.count);
+      },
+      results.rows(),
+      [=] DOPPIO_BODY(int64_t step) {
+        const auto at = results.at(step);
+        Quad<N> sum = multiply_add(at.load(source) - at.of(mean), at.of(factor), at.of(beta));
+        if (residual) sum = sum + at.load(residual);
+        DOPPIO_UNROLL
+        for (int k = 0; k < 4; ++k) sum[k] = each(norm.activation, sum[k]);
+        at.store(y, sum);
       });
 }
 
-/// Under pooling, only the winners are normalised.
 template <class Access, class Executor>
 void normalize(const Executor& executor, const op::BatchNorm& norm, const Operands& io) {
-  constexpr int N = Executor::kLanes;
-  using Vector = typename Access::template Of<float>;
-  (norm.pooled ? take_statistics<Access, true, Executor>
-               : take_statistics<Access, false, Executor>)(executor, norm, io);
-
-  const QuadMatrix<N> matrix(io.output().shape, false);
-  const Access x(norm.pooled ? io.out(4) : io.in(0)), residual(io.in(3)), y(io.out(0));
-  const Vector beta(io.in(2)), mean(io.out(1)), factor(io.out(3));
-  executor.for_each(matrix.rows() * matrix.columns(), [=] DOPPIO_BODY(int64_t step) {
-    const auto at = matrix.at(step);
-    Quad<N> sum = multiply_add(at.load(x) - at.of(mean), at.of(factor), at.of(beta));
-    if (residual) sum = sum + at.load(residual);
-    DOPPIO_UNROLL
-    for (int k = 0; k < 4; ++k) sum[k] = each(norm.activation, sum[k]);
-    at.store(y, sum);
-  });
+  if (norm.pooled) return norm_forward<Access, true>(executor, norm, io);
+  norm_forward<Access, false>(executor, norm, io);
 }
 
 /// What follows a batch norm besides its activation. Each has a kernel of its own, since one for
@@ -238,24 +234,31 @@ struct Unfusing {
   }
 };
 
-/// Gives dgamma, dbeta, and in the workspace how much of the centred x to take from the gradient.
+/// The bytes in which a gradient keeps how much of the centred x to take from each channel's dx.
+inline size_t norm_workspace(const Task& task) {
+  const bool backward = std::holds_alternative<op::BatchNormGradient>(task.op);
+  return backward ? task.inputs[0]->shape[1] * sizeof(float) : 0;
+}
+
 /// Under pooling only the winners have a gradient, so the sums run over them.
 template <class Access, Sequel kSequel, class Executor>
-void sum_gradient(const Executor& executor, const op::BatchNorm& norm, const Operands& io) {
+void norm_gradient(const Executor& executor, const op::BatchNorm& norm, const Operands& io) {
   constexpr int N = Executor::kLanes;
   using Vector = typename Access::template Of<float>;
-  const QuadMatrix<N> matrix(io.input(0).shape, false);
-  const float per_pixel = QuadMatrix<N>(io.input(1).shape, false).per_pixel();
-  const Access x(io.in(norm.pooled ? 2 : 1)), dresidual(io.out(3));
-  const Vector mean(io.in(3)), variance(io.in(4));
+  const QuadMatrix<N> matrix(io.input(0).shape, false), results(io.input(1).shape, norm.pooled);
+  const float per_pixel = results.per_pixel();
+  const Access x(io.in(1)), summed(io.in(norm.pooled ? 2 : 1)), dx(io.out(0)), dresidual(io.out(3));
+  const Vector mean(io.in(3)), variance(io.in(4)), factor(io.in(5));
   const Vector dgamma(io.out(1)), dbeta(io.out(2)), slope(Elements(io.launch.workspace, Type::f32));
   const Unfusing<Access, N, kSequel> unfuse(norm, io);
+  const Unfusing<Access, N, kSequel == Sequel::pooling ? Sequel::nothing : kSequel> unfuse_summed(
+      norm, io);
 
-  executor.template reduce<TwoSums<N>>(
-      matrix.rows(), matrix.columns(), true,
+  reduce_then<TwoSums<N>>(
+      executor, matrix.rows(), matrix.columns(),
       [=] DOPPIO_BODY(int64_t row, int64_t column) {
         const auto at = matrix.at(row, column);
-        const Quad<N> centred = at.load(x) - at.of(mean), g = unfuse(at, centred);
+        const Quad<N> centred = at.load(summed) - at.of(mean), g = unfuse_summed(at, centred);
         if (kSequel == Sequel::branches && dresidual) at.store(dresidual, g);
         return moments(g, centred, at.pixels);
       },
@@ -266,31 +269,19 @@ void sum_gradient(const Executor& executor, const op::BatchNorm& norm, const Ope
         dbeta.store(at.channel, sums.first, at.count);
         dgamma.store(at.channel, sums.second * inverse, at.count);
         slope.store(at.channel, sums.second * inverse * inverse * per_pixel, at.count);
+      },
+      results.rows(),
+      [=] DOPPIO_BODY(int64_t step) {
+        const auto at = results.at(step);
+        const Quad<N> centred = at.load(x) - at.of(mean);
+        // The residual's gradient is the same thing in one tensor instead of three.
+        Quad<N> g =
+            kSequel == Sequel::branches && dresidual ? at.load(dresidual) : unfuse(at, centred);
+        const Lanes<N> level = at.of(dbeta) * per_pixel, tilt = at.of(slope), scale = at.of(factor);
+        DOPPIO_UNROLL
+        for (int k = 0; k < 4; ++k) g[k] = (g[k] - level - centred[k] * tilt) * scale;
+        at.store(dx, g);
       });
-}
-
-template <class Access, Sequel kSequel, class Executor>
-void norm_gradient(const Executor& executor, const op::BatchNorm& norm, const Operands& io) {
-  constexpr int N = Executor::kLanes;
-  using Vector = typename Access::template Of<float>;
-  sum_gradient<Access, kSequel == Sequel::pooling ? Sequel::nothing : kSequel>(executor, norm, io);
-
-  const QuadMatrix<N> matrix(io.input(1).shape, norm.pooled);
-  const Access x(io.in(1)), dx(io.out(0)), dresidual(io.out(3));
-  const Vector mean(io.in(3)), factor(io.in(5));
-  const Vector dbeta(io.out(2)), slope(Elements(io.launch.workspace, Type::f32));
-  const Unfusing<Access, N, kSequel> unfuse(norm, io);
-  executor.for_each(matrix.rows() * matrix.columns(), [=] DOPPIO_BODY(int64_t step) {
-    const auto at = matrix.at(step);
-    const Quad<N> centred = at.load(x) - at.of(mean);
-    // The residual's gradient is the same thing in one tensor instead of three.
-    Quad<N> g = kSequel == Sequel::branches && dresidual ? at.load(dresidual) : unfuse(at, centred);
-    const Lanes<N> level = at.of(dbeta) * matrix.per_pixel(), tilt = at.of(slope),
-                   scale = at.of(factor);
-    DOPPIO_UNROLL
-    for (int k = 0; k < 4; ++k) g[k] = (g[k] - level - centred[k] * tilt) * scale;
-    at.store(dx, g);
-  });
 }
 
 template <class Access, class Executor>

@@ -30,9 +30,7 @@ size_t own_workspace(const Task& task) {
   if (std::holds_alternative<op::Convolution>(task.op)) {
     return unpooled_shape(task.conv_problem()).count() * sizeof(float);
   }
-  if (std::holds_alternative<op::BatchNormGradient>(task.op)) {
-    return task.inputs[0]->shape[1] * sizeof(float);
-  }
+  if (std::holds_alternative<op::BatchNormGradient>(task.op)) return norm_workspace(task);
   if (std::holds_alternative<op::FoldNormGradient>(task.op)) return task.outputs[1]->bytes();
   if (const auto* scatter = std::get_if<op::Scatter>(&task.op); scatter && scatter->overwrites) {
     return task.outputs[0]->shape.count(0, scatter->axis + 1) * sizeof(int);

@@ -43,6 +43,19 @@ struct Operands {
   }
 };
 
+/// A `reduce` over adjacent columns, and then body(row * columns + column) for `later_rows` rows.
+/// The body needs no other column's sum, so an executor with `kOwnsColumns` does both at once.
+template <class Sum, class Executor, class Term, class Finish, class Body>
+void reduce_then(const Executor& executor, int64_t rows, int64_t columns, const Term& term,
+                 const Finish& finish, int64_t later_rows, const Body& body) {
+  if constexpr (requires { Executor::kOwnsColumns; }) {
+    executor.template reduce_then<Sum>(rows, columns, term, finish, later_rows, body);
+  } else {
+    executor.template reduce<Sum>(rows, columns, true, term, finish);
+    executor.for_each(later_rows * columns, body);
+  }
+}
+
 /// Calls `action` with the std::type_identity of the Packs that suit all of a channels-last task's
 /// images, and returns whether there are such. In fp32 a GPU is as fast without them.
 template <int N, class Action>

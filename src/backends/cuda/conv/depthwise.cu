@@ -2,8 +2,8 @@
 
 #include "backends/cuda/conv/epilogue.cuh"
 #include "backends/cuda/conv/offers.hpp"
+#include "backends/cuda/conv/packing.cuh"
 #include "backends/cuda/conv/strip.cuh"
-#include "backends/cuda/launch.cuh"
 
 namespace doppio::cuda::conv {
 namespace {
@@ -57,13 +57,16 @@ struct Share {
   }
 };
 
-__global__ void pack_taps(const float* weights, float* packed, FilterView filter, int channels) {
-  wait_for_earlier_kernels();
-  const int channel = blockIdx.x * blockDim.x + threadIdx.x;
-  if (channel >= channels) return;
-  packed[blockIdx.y * channels + channel] = weights[filter.index(channel, 0, blockIdx.y)];
-  publish_filter();
-}
+struct TapPacker {
+  using Packed = float;
+
+  FilterView filter;
+  unsigned channels;
+
+  __device__ void operator()(unsigned step, const float* weights, float* packed) const {
+    packed[step] = weights[filter.index(step % channels, 0, step / channels)];
+  }
+};
 
 /// The pixels of a strip, with what their epilogue needs. Making it starts all loads.
 template <class T, int kRows, int kCols, bool kGated>
@@ -140,7 +143,6 @@ void offer(const Convolution& conv, Offers& offers) {
     const Launcher launcher(conv.has_gate ? depthwise_convolution<T, kStride, kRows, kCols, true>
                                           : depthwise_convolution<T, kStride, kRows, kCols, false>,
                             blocks, kThreads);
-    const Launcher packer(pack_taps, dim3(ceil_div(channels, kThreads), kTaps), kThreads);
     const auto run = [=](const Launch& launch) {
       const Output output = Output::of(conv, launch);
       const Images x{launch.in<uint16_t>(0), rows.in, cols.in, conv.in_pitch};
@@ -156,10 +158,8 @@ void offer(const Convolution& conv, Offers& offers) {
                         {x, conv.batch, blocks},
                         {gate, conv.batch, blocks}});
     };
-    const auto pack = [=](const Launch& launch) {
-      packer(launch, launch.in<float>(0), launch.out<float>(), conv.filter, channels);
-    };
-    return Kernel{.run = run, .packing = {{1, sizeof(float) * kTaps * channels, pack}}};
+    const TapPacker packer{conv.filter, static_cast<unsigned>(channels)};
+    return Kernel{.run = run, .packing = packing_by(packer, kTaps * channels)};
   };
   const int instructions =
       150 + 8 * reach(kRows, kStride) * reach(kCols, kStride) + 64 * kRows * kCols;

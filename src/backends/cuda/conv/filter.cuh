@@ -6,8 +6,8 @@
 
 #include "backends/cuda/conv/elements.cuh"
 #include "backends/cuda/conv/offers.hpp"
+#include "backends/cuda/conv/packing.cuh"
 #include "backends/cuda/conv/wgmma.cuh"
-#include "backends/cuda/launch.cuh"
 
 namespace doppio::cuda::conv {
 
@@ -57,36 +57,35 @@ struct TapOrder {
   }
 };
 
-/// Each thread writes one piece. `Order::index(output, first_term, offset)` finds the weight for
-/// term `first_term + offset`, where the former is a multiple of 8, or gives -1 for a zero.
+/// Each step writes one piece. `Order::index(output, first_term, offset)` finds the weight for term
+/// `first_term + offset`, where the former is a multiple of 8, or gives -1 for a zero.
 template <class T, class Order>
-__global__ void pack_filter(const float* weights, Elements<T, 8>* packed, FilterShape shape,
-                            Order order) {
-  const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
-  const int piece = thread % 8;
-  const int slab = thread / 8 % shape.slabs;
-  const int column = thread / 8 / shape.slabs;
-  const int output = blockIdx.y * shape.columns + channel_of_column(column);
-  wait_for_earlier_kernels();
-  float values[8];
-  DOPPIO_UNROLL
-  for (int i = 0; i < 8; ++i) {
-    const int index = order.index(output, slab * kSlabTerms + piece * 8, i);
-    values[i] = index < 0 ? 0 : weights[index];
+struct SlabPacker {
+  using Packed = Elements<T, 8>;
+
+  FilterShape shape;
+  Order order;
+
+  __device__ void operator()(unsigned step, const float* weights, Packed* packed) const {
+    const int piece = step % 8;
+    const int slab = step / 8 % shape.slabs;
+    const int column = step / 8 / shape.slabs % shape.columns;
+    const int tile = step / 8 / shape.slabs / shape.columns;
+    const int output = tile * shape.columns + channel_of_column(column);
+    float values[8];
+    DOPPIO_UNROLL
+    for (int i = 0; i < 8; ++i) {
+      const int index = order.index(output, slab * kSlabTerms + piece * 8, i);
+      values[i] = index < 0 ? 0 : weights[index];
+    }
+    const int64_t row = (int64_t{tile} * shape.slabs + slab) * shape.columns + column;
+    packed[row * 8 + (piece ^ column % 8)] = Packed::rounded(values);
   }
-  const size_t row = (size_t{blockIdx.y} * shape.slabs + slab) * shape.columns + column;
-  packed[row * 8 + (piece ^ column % 8)] = Elements<T, 8>::rounded(values);
-  publish_filter();
-}
+};
 
 template <class T, class Order>
 Kernel::Packing filter_packing(const FilterShape& shape, const Order& order) {
-  constexpr int kThreads = 256;  // Divides the pieces of a slab, which has at least 32 columns.
-  const Launcher pack(pack_filter<T, Order>, dim3(shape.tile_bytes() / 16 / kThreads, shape.tiles),
-                      kThreads);
-  return {1, static_cast<size_t>(shape.tiles) * shape.tile_bytes(), [=](const Launch& launch) {
-            pack(launch, launch.in<float>(0), launch.out<Elements<T, 8>>(), shape, order);
-          }};
+  return packing_by(SlabPacker<T, Order>{shape, order}, shape.tiles * (shape.tile_bytes() / 16));
 }
 
 }  // namespace doppio::cuda::conv
