@@ -3,6 +3,7 @@
 #include <string>
 
 #include "doppio/device.hpp"
+#include "math/portable.hpp"
 
 namespace doppio {
 
@@ -16,5 +17,11 @@ struct PlanOptions {
   /// Takes the first kernel that sums in a fixed order, whatever timings say.
   bool deterministic = false;
 };
+
+/// The type of a GPU's images.
+inline Type narrow_type(Precision precision) {
+  if (precision == Precision::fp16) return Type::f16;
+  return precision == Precision::bf16 ? Type::bf16 : Type::f32;
+}
 
 }  // namespace doppio

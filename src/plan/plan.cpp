@@ -29,11 +29,6 @@ void mark_written_buffers(Graph& graph) {
   }
 }
 
-Type narrow_type(Precision precision) {
-  if (precision == Precision::fp16) return Type::f16;
-  return precision == Precision::bf16 ? Type::bf16 : Type::f32;
-}
-
 /// Takes the first axis of the largest tensor for the batch, and all but the stored tensors without
 /// that axis to grow with it.
 [[noreturn]] void refuse(Graph& graph, size_t needed, size_t capacity) {

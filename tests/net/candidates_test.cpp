@@ -4,6 +4,7 @@
 
 #include "net/support.hpp"
 #include "plan/backends.hpp"
+#include "plan/options.hpp"
 
 namespace doppio {
 namespace {
@@ -17,13 +18,9 @@ class EachCandidate : public OnTarget {
     if (!IsSkipped()) backend_ = open_backend(device());
   }
 
-  static Type type() {
-    const Precision precision = GetParam().precision;
-    return precision == Precision::fp16   ? Type::f16
-           : precision == Precision::bf16 ? Type::bf16
-                                          : Type::f32;
+  static Tensor image(const Shape& shape) {
+    return {shape, narrow_type(GetParam().precision), Layout::channels_last};
   }
-  static Tensor image(const Shape& shape) { return {shape, type(), Layout::channels_last}; }
 
   /// Returns the names of the candidates. Images get a mean other than 0, so that their sums do not
   /// cancel, and vectors positive values, since some are variances.

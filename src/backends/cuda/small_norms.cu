@@ -3,6 +3,7 @@
 #include <map>
 
 #include "backends/cuda/cluster_executor.cuh"
+#include "backends/cuda/conv/candidates.hpp"
 #include "backends/cuda/portable.hpp"
 #include "backends/portable/batch_norm.hpp"
 
@@ -58,7 +59,6 @@ Candidate in_clusters(const Task& task, const Norm& norm, ClusterShape shape) {
 
 template <class Norm>
 Candidates candidates_for(const Task& task, const Norm& norm, const Tensor& x) {
-  constexpr size_t kShortlist = 12;
   const Matrix matrix(x.shape, false);
   const int processors = attribute(cudaDevAttrMultiProcessorCount);
   std::multimap<double, Candidate> by_time;
