@@ -36,7 +36,7 @@ Job as_one(const std::vector<Job*>& kin) {
     Routine routine;
     size_t first_input, inputs, first_output, outputs;
   };
-  Job whole{.entry = {text('(', kin.size(), " layers)"), kin[0]->entry.work, "gathered"}};
+  Job whole{.entry = {text('(', kin.size(), " kernels)"), kin[0]->entry.work, "gathered"}};
   std::vector<Part> parts;
   for (Job* job : kin) {
     parts.push_back({std::exchange(job->routine, {}), whole.inputs.size(), job->inputs.size(),
